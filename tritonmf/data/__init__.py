@@ -1,0 +1,1 @@
+"""Interactions, ids, readers and splits."""

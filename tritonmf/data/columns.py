@@ -1,0 +1,180 @@
+"""Columns of any origin as NumPy or Arrow arrays, and the checks on values.
+
+pyarrow is imported only when a column needs it, so that NumPy input and loaded models do without it.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Entries handled at a time, which keeps NumPy's temporaries within a few megabytes.
+CHUNK = 1 << 20
+
+
+class EntryError(ValueError):
+    """One entry is bad. It carries the position, which a reader turns into a line of the file."""
+
+    def __init__(self, problem: str, position: int) -> None:
+        super().__init__(problem, position)
+        self.problem = problem
+        self.position = int(position)
+
+    def __str__(self) -> str:
+        return f"At position {self.position}: {self.problem}"
+
+
+def chunks(length: int) -> Iterator[slice]:
+    """Slices that cover `length` entries, `CHUNK` at a time."""
+    return (slice(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK))
+
+
+def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A contiguous view that cannot be written, copied only if the layout or the type differs."""
+    view = np.ascontiguousarray(array, dtype=dtype).view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+def take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """`table[codes]` without widening all the codes to 64 bits at once."""
+    result = np.empty(len(codes), table.dtype)
+    for part in chunks(len(codes)):
+        result[part] = table.take(codes[part])
+    return result
+
+
+def is_tensor(thing: Any) -> bool:
+    """Whether this is a torch tensor, without importing torch."""
+    return isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def as_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
+    """A sequence as a NumPy array of numbers or times without gaps, or else as an Arrow array."""
+    if is_tensor(column):
+        column = column.detach().cpu()
+        column = (column.float() if str(column.dtype) == "torch.bfloat16" else column).numpy()
+    if isinstance(column, str | bytes | dict | set | frozenset) or not hasattr(column, "__len__"):
+        raise TypeError(f"The {name}s must be a list, an array or a series, not {type(column).__name__}.")
+    if getattr(column, "ndim", 1) != 1:
+        raise ValueError(f"The {name}s must be one column, not an array of shape {tuple(column.shape)}.")
+    if np.ma.is_masked(column):
+        raise EntryError(f"the {name} is missing.", np.ma.getmaskarray(column).argmax())
+    dtype = getattr(column, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufcmM":
+        return np.asarray(column)
+    return _arrow_column(column, name)
+
+
+def _arrow_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    column = _to_arrow(column)
+    if pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    if column.null_count:
+        raise EntryError(f"the {name} is missing.", pc.index(column.is_null(), True).as_py())
+    if len(column) == 0:
+        return np.empty(0, np.int64)
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():
+        return column.to_numpy()
+    return column
+
+
+def _to_arrow(column: Any) -> pa.ChunkedArray:
+    import pyarrow as pa
+
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow()
+    if isinstance(getattr(column, "dtype", None), np.dtypes.StringDType):
+        column = column.tolist()
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        try:
+            column = pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            # Python objects of several types, or integers past int64.
+            column = _mixed_objects(list(column))
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def _mixed_objects(objects: list[Any]) -> pa.Array:
+    import pyarrow as pa
+
+    if all(isinstance(each, int | np.integer) and 0 <= each < 2**64 for each in objects):
+        return pa.array([int(each) for each in objects], pa.uint64())
+    return pa.array([spelling(each) for each in objects], pa.large_string())
+
+
+def spelling(thing: Any) -> str | None:
+    """How one Python object is written, or None if it stands for nothing."""
+    if is_tensor(thing):
+        thing = thing.item()
+    if thing is None or type(thing).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(thing, float | np.floating):
+        if thing != thing:
+            return None
+        return str(int(thing)) if float(thing).is_integer() and abs(thing) < 2**53 else str(thing)
+    if isinstance(thing, list | tuple | dict | set | np.ndarray):
+        raise TypeError(f"Expected a string or a number, not the {type(thing).__name__} {thing!r:.60}.")
+    return thing.decode() if isinstance(thing, bytes) else str(thing)
+
+
+def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether an Arrow array holds strings."""
+    import pyarrow as pa
+
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def first_uncastable(column: pa.Array | pa.ChunkedArray, to: pa.DataType) -> int:
+    """The position of the first element that Arrow cannot cast, in a column that holds one."""
+    import pyarrow as pa
+
+    low, high = 0, len(column)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            column[low:middle].cast(to)
+            low = middle
+        except pa.ArrowInvalid:
+            high = middle
+    return low
+
+
+def as_values(column: Any) -> np.ndarray:
+    """Values as finite float32, with no copy if they are that already."""
+    numbers = as_column(column, "value")
+    if not isinstance(numbers, np.ndarray):
+        numbers = _arrow_numbers(numbers)
+    if numbers.dtype.kind not in "biuf":
+        raise TypeError(f"The values must be real numbers, not {numbers.dtype}.")
+    with np.errstate(over="ignore"):
+        values = read_only(numbers, np.float32)
+    if len(values) and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        position = int(np.isfinite(values).argmin())
+        number = numbers[position]
+        cause = "is too large for float32" if np.isfinite(number) else "is not a finite number"
+        raise EntryError(f"the value {number} {cause}.", position)
+    return values
+
+
+def _arrow_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):
+        return as_values(column.cast(column.type.value_type))
+    if not (is_text(column) or pa.types.is_decimal(column.type)):
+        raise TypeError(f"The values must be real numbers, not {column.type}.")
+    try:
+        return column.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        position = first_uncastable(column, pa.float64())
+        raise EntryError(f"the value {column[position].as_py()!r} is not a number.", position) from None

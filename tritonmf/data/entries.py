@@ -1,0 +1,60 @@
+"""The parts of a data set, as every source hands them to `Interactions`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tritonmf.data.columns import EntryError, as_values
+from tritonmf.data.ids import Ids
+from tritonmf.data.times import as_times
+
+
+class Entries(NamedTuple):
+    """Checked columns of equal length, with the ids that the codes stand for."""
+
+    user_index: Ids
+    item_index: Ids
+    user_codes: np.ndarray
+    item_codes: np.ndarray
+    values: np.ndarray | None = None
+    times: np.ndarray | None = None
+    source: str | None = None
+
+
+def from_columns(user: Any, item: Any, value: Any = None, time: Any = None) -> Entries:
+    """Entries from a column for each role."""
+    user_index, user_codes = Ids.encode(user, "user id")
+    item_index, item_codes = Ids.encode(item, "item id")
+    values = None if value is None else as_values(value)
+    times = None if time is None else as_times(time)
+    return Entries(user_index, item_index, user_codes, item_codes, values, times)
+
+
+def from_coordinates(shape: tuple[int, ...], rows: np.ndarray, columns: np.ndarray, stored: Any) -> Entries:
+    """Entries of a matrix, whose ids are all its row and column numbers."""
+    try:
+        values = as_values(stored)
+    except EntryError as error:
+        place = f"row {rows[error.position]}, column {columns[error.position]}"
+        raise ValueError(f"At {place}: {error.problem}") from None
+    return Entries(Ids.range(shape[0]), Ids.range(shape[1]), rows, columns, values)
+
+
+def from_scipy(matrix: Any) -> Entries:
+    """Every stored entry of a SciPy sparse matrix, zeros and repeats included."""
+    if matrix.ndim != 2:
+        raise ValueError(f"A sparse matrix must have two dimensions, not {matrix.ndim}.")
+    listed = matrix.tocoo(copy=False)
+    return from_coordinates(listed.shape, listed.row, listed.col, listed.data)
+
+
+def from_torch(tensor: Any) -> Entries:
+    """Every stored entry of a torch sparse tensor, zeros and repeats included."""
+    if tensor.ndim != 2 or tensor.dense_dim():
+        raise TypeError("A tensor must be sparse, with two dimensions. Call .to_sparse() on a dense one.")
+    listed = tensor.detach().cpu().to_sparse_coo()
+    # indices() and values() insist on coalescing, which would add repeated ratings together.
+    rows, columns = listed._indices().numpy()
+    return from_coordinates(tuple(tensor.shape), rows, columns, listed._values())
