@@ -1,0 +1,50 @@
+"""Fixtures for the whole suite.
+
+Without a GPU the Triton kernels run in the interpreter, which must be chosen before Triton is imported.
+"""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+
+HAS_TRITON = find_spec("triton") is not None
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+
+CPU = pytest.param("cpu")
+INTERPRETER = pytest.param(
+    "interpreter",
+    marks=pytest.mark.skipif(not (HAS_TRITON and INTERPRETING), reason="needs TRITON_INTERPRET=1"),
+)
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not HAS_TRITON or INTERPRETING, reason="needs a GPU"))
+
+
+@pytest.fixture(params=[CPU, INTERPRETER, GPU])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=[INTERPRETER, GPU])
+def triton_device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, monkeypatch):
+    """An empty tuning cache, so that no test sees the user's or another test's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TRITONMF_CACHE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets, whose terms keep them out of the repository."""
+    folder = Path(os.environ.get("TRITONMF_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set TRITONMF_DATA to the folder of real data sets")
+    return folder

@@ -1,0 +1,1 @@
+"""Kernel configurations, the heuristics, the shipped tables and the cache."""

@@ -1,0 +1,108 @@
+"""One pool of threads for all CPU work. Kernels release the GIL, and BLAS and torch stay on one thread.
+
+OpenMP is never started: its threads would oversubscribe the pool's, and GNU's hangs a forked child.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+
+@cache
+def thread_count() -> int:
+    """TRITONMF_THREADS, or the cores that this process may use under its affinity and cgroup limits."""
+    given = os.environ.get("TRITONMF_THREADS")
+    if given is None:
+        from joblib import cpu_count
+
+        return cpu_count()
+    if not given.isdecimal() or int(given) < 1:
+        raise ValueError(f"TRITONMF_THREADS must be a whole number from 1, not {given!r}")
+    return int(given)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed by process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(max(1, thread_count() - 1), thread_name_prefix="tritonmf")
+
+
+def run_chunks(work: Callable[[int], Result], count: int) -> list[Result]:
+    """[work(0), …, work(count − 1)], taken in order by the calling thread and the pool.
+
+    After an error or Ctrl-C no further chunk starts, so keep each well under a second.
+    """
+    if count <= 1 or thread_count() == 1:
+        return [work(chunk) for chunk in range(count)]
+    results: list[Any] = [None] * count
+    chunks = iter(range(count))
+
+    def drain() -> None:
+        try:
+            for chunk in chunks:
+                results[chunk] = work(chunk)
+        finally:
+            for _ in chunks:
+                pass
+
+    futures = [_pool(os.getpid()).submit(drain) for _ in range(min(count, thread_count()) - 1)]
+    try:
+        drain()
+    finally:
+        errors = [future.exception() for future in futures if not future.cancel()]
+    for error in filter(None, errors):
+        raise error
+    return results
+
+
+@cache
+def _blas(scipy_loaded: bool) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, so look again only when SciPy has brought its own."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """BLAS's thread count belongs to the process: the last user to leave restores it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.limits = ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.limits.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
+            self.users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limits.close()
+
+
+@cache
+def _blas_limit(process: int) -> _BlasLimit:
+    return _BlasLimit()
+
+
+@contextmanager
+def one_thread_each() -> Iterator[None]:
+    """Hold BLAS, and torch if it is loaded, to one thread, so that `run_chunks` alone spreads the work."""
+    with ExitStack() as stack:
+        if (torch := sys.modules.get("torch")) is not None:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        stack.enter_context(_blas_limit(os.getpid()))
+        yield

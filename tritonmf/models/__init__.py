@@ -1,0 +1,1 @@
+"""The public classes, their defaults, the fit loop and saving."""

@@ -1,0 +1,1 @@
+"""What a backend offers the solvers and the serving code."""

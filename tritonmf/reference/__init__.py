@@ -1,0 +1,1 @@
+"""Each operation in plain float64 NumPy, for the tests and the tuner."""

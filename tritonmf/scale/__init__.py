@@ -1,0 +1,1 @@
+"""Where a fit's data lives: resident, streamed, or divided among processes."""

@@ -1,0 +1,1 @@
+"""What a fitted model answers: predictions, lists, fold-in, explanations and metrics."""

@@ -1,0 +1,1 @@
+"""ALS, SGD and CCD++ iterations, written once against the backend protocols."""
