@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +29,15 @@ class EntryError(ValueError):
 
     def __str__(self) -> str:
         return f"At position {self.position}: {self.problem}"
+
+
+@contextmanager
+def at_first_use(codes: Any) -> Iterator[None]:
+    """Move an error about a distinct element to the first entry that has its code."""
+    try:
+        yield
+    except EntryError as error:
+        raise EntryError(error.problem, int((np.asarray(codes) == error.position).argmax())) from None
 
 
 def chunks(length: int) -> Iterator[slice]:
@@ -127,8 +137,8 @@ def spelling(thing: Any) -> str | None:
     return thing.decode() if isinstance(thing, bytes) else str(thing)
 
 
-def is_text(column: pa.Array | pa.ChunkedArray) -> bool:
-    """Whether an Arrow array holds strings."""
+def is_text(column: pa.Array | pa.ChunkedArray | pa.Field) -> bool:
+    """Whether an Arrow array or field holds strings."""
     import pyarrow as pa
 
     return column.type in (pa.string(), pa.large_string(), pa.string_view())
@@ -147,34 +157,3 @@ def first_uncastable(column: pa.Array | pa.ChunkedArray, to: pa.DataType) -> int
         except pa.ArrowInvalid:
             high = middle
     return low
-
-
-def as_values(column: Any) -> np.ndarray:
-    """Values as finite float32, with no copy if they are that already."""
-    numbers = as_column(column, "value")
-    if not isinstance(numbers, np.ndarray):
-        numbers = _arrow_numbers(numbers)
-    if numbers.dtype.kind not in "biuf":
-        raise TypeError(f"The values must be real numbers, not {numbers.dtype}.")
-    with np.errstate(over="ignore"):
-        values = read_only(numbers, np.float32)
-    if len(values) and not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        position = int(np.isfinite(values).argmin())
-        number = numbers[position]
-        cause = "is too large for float32" if np.isfinite(number) else "is not a finite number"
-        raise EntryError(f"the value {number} {cause}.", position)
-    return values
-
-
-def _arrow_numbers(column: pa.ChunkedArray) -> np.ndarray:
-    import pyarrow as pa
-
-    if pa.types.is_dictionary(column.type):
-        return as_values(column.cast(column.type.value_type))
-    if not (is_text(column) or pa.types.is_decimal(column.type)):
-        raise TypeError(f"The values must be real numbers, not {column.type}.")
-    try:
-        return column.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        position = first_uncastable(column, pa.float64())
-        raise EntryError(f"the value {column[position].as_py()!r} is not a number.", position) from None

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritonmf.data.columns import EntryError, as_values
+from tritonmf.data.columns import EntryError
 from tritonmf.data.ids import Ids
 from tritonmf.data.times import as_times
+from tritonmf.data.values import as_values
 
 
 class Entries(NamedTuple):

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritonmf.data import entries, frames, splits
-from tritonmf.data.columns import as_values, is_tensor, read_only
+from tritonmf.data.columns import is_tensor, read_only
 from tritonmf.data.entries import Entries
 from tritonmf.data.ids import Ids
+from tritonmf.data.readers.options import Options
 from tritonmf.data.roles import Choice
 from tritonmf.data.times import as_times
+from tritonmf.data.values import as_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,14 +75,22 @@ class Interactions:
 
     @classmethod
     def from_frame(
-        cls, frame: Any, user: Choice = None, item: Choice = None, value: Choice = None, time: Choice = None
+        cls,
+        frame: Any,
+        user: Choice = None,
+        item: Choice = None,
+        value: Choice = None,
+        time: Choice = None,
+        *,
+        dayfirst: bool | None = None,
     ) -> Interactions:
         """Interactions from a pandas, Polars or Arrow table, or a dict of columns.
 
         Columns that are not named are found by their usual names. `value=False` and `time=False` go without.
+        `dayfirst` settles dates that are text such as 01/02/2024.
         """
         return cls.from_entries(
-            frames.from_frame(frame, {"user": user, "item": item, "value": value, "time": time})
+            frames.from_frame(frame, {"user": user, "item": item, "value": value, "time": time}, dayfirst)
         )
 
     @property
@@ -170,9 +180,9 @@ def as_interactions(data: Any) -> Interactions:
     if isinstance(data, Interactions):
         return data
     if isinstance(data, str | os.PathLike):
-        from tritonmf.data.readers import read_entries
+        from tritonmf.data.readers.formats import read_entries
 
-        return Interactions.from_entries(read_entries(data))
+        return Interactions.from_entries(read_entries(data, Options()))
     if hasattr(type(data), "tocoo"):
         return Interactions.from_entries(entries.from_scipy(data))
     if is_tensor(data):
@@ -181,5 +191,6 @@ def as_interactions(data: Any) -> Interactions:
         return Interactions.from_frame(data)
     raise TypeError(
         f"Expected Interactions, a path, a data frame or a sparse matrix, not {type(data).__name__}. "
-        "Give columns as Interactions(users, items, values), and a dense matrix as scipy.sparse.csr_array(matrix)."
+        "Give columns as Interactions(users, items, values), and a dense matrix as "
+        "scipy.sparse.csr_array(matrix)."
     )

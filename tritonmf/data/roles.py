@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tritonmf.data.times import look_like_times
+
 # A column's name or its position from 0. None finds the column, and False goes without it.
 Choice = str | int | None
 
@@ -83,7 +85,7 @@ class Roles:
         line = ", ".join(f"{role}={labels[position]}" for role, position in used.items())
         if self.value is None:
             line += "; no values"
-        ignored = [label for position, label in enumerate(labels) if position not in used.values()]
+        ignored = [label for position, label in enumerate(labels) if label and position not in used.values()]
         return line + ("; ignored: " + ", ".join(ignored) if ignored else "")
 
 
@@ -106,19 +108,30 @@ def by_name(names: Sequence[str], choices: dict[str, Choice]) -> Roles:
     return _complete(found, f"among the columns {', '.join(map(repr, names))}")
 
 
-def by_position(width: int, choices: dict[str, Choice], holds_times: Callable[[int], bool]) -> Roles:
-    """The roles without a header: user, item, value, time. A column of times is never the values."""
+def by_position(columns: list[list[str]], choices: dict[str, Choice]) -> Roles:
+    """The roles without a header, given each column's first cells: user, item, value, time.
+
+    A column of times is never taken for the values.
+    """
+    from tritonmf.data.numerals import is_number
+
+    width = len(columns)
     found = _chosen(choices, lambda role, choice: _position(role, choice, [""] * width))
     free = [position for position in range(width) if position not in found.values()]
     for role in ("user", "item"):
         if role not in found:
             found[role] = free.pop(0) if free else None
-    times = [position for position in free if holds_times(position)]
+    times = [position for position in free if look_like_times(columns[position][:20])]
     others = [position for position in free if position not in times]
-    if "value" not in found:
-        found["value"] = others[0] if others else None
-    if "time" not in found:
-        found["time"] = times[0] if times else None
+    if (
+        width == 4
+        and others[-1:] == [3]
+        and (2 in others or found.get("value") == 2)
+        and all(map(is_number, columns[3]))
+    ):
+        times.append(others.pop())
+    found.setdefault("value", others[0] if others else None)
+    found.setdefault("time", times[0] if times else None)
     return _complete(found, f"in a table of {width} column{'s' if width != 1 else ''}")
 
 

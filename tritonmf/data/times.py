@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tritonmf.data.columns import EntryError, as_column, is_text, read_only
+from tritonmf.data.columns import EntryError, as_column, at_first_use, is_text, read_only, take
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+# A Unix time from 1973 on, in seconds or finer, or a date such as 20240301.
+NUMERIC_TIME = re.compile(
+    r"\d{9,19}([.,]\d*)?|\d([.,]\d+)?[eE]\+?(0?[89]|1\d)|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d"
+)
 
 
-def as_times(column: Any) -> np.ndarray:
-    """Times as int64 if all are whole and as float64 otherwise. Numbers stay as they are."""
+def as_times(column: Any, dayfirst: bool | None = None, decimal: str | None = None) -> np.ndarray:
+    """Times as int64 if all are whole and as float64 otherwise. Numbers keep their unit."""
     times = as_column(column, "time")
     if not isinstance(times, np.ndarray):
-        times = _arrow_times(times)
+        times = _arrow_times(times, dayfirst, decimal)
     if times.dtype.kind in "mM":
         times = _seconds(times)
     if times.dtype.kind not in "iuf":
         raise TypeError(f"The times must be numbers or dates, not {times.dtype}.")
     if times.dtype.kind == "f" and not (finite := np.isfinite(times)).all():
         raise EntryError("the time is missing or not finite.", finite.argmin())
-    whole = times.dtype.kind == "i" or (times.dtype.kind == "u" and times.max(initial=0) < 2**63)
-    return read_only(times, np.int64 if whole else np.float64)
+    small = len(times) == 0 or -(2**63) <= int(times.min()) <= int(times.max()) < 2**63
+    whole = times.dtype.kind != "f" or np.array_equal(times, np.floor(times))
+    return read_only(times, np.int64 if small and whole else np.float64)
 
 
 def _seconds(moments: np.ndarray) -> np.ndarray:
@@ -36,21 +45,51 @@ def _seconds(moments: np.ndarray) -> np.ndarray:
     return seconds + ticks / TICKS_PER_SECOND[unit] if ticks.any() else seconds
 
 
-def _arrow_times(column: Any) -> np.ndarray:
+def _arrow_times(column: pa.ChunkedArray, dayfirst: bool | None, decimal: str | None) -> np.ndarray:
     import pyarrow as pa
 
     if pa.types.is_dictionary(column.type):
-        return as_times(column.cast(column.type.value_type))
-    if is_text(column):
-        column = column.cast(pa.timestamp("us"))
+        return as_times(column.cast(column.type.value_type), dayfirst, decimal)
     if pa.types.is_decimal(column.type):
         return column.cast(pa.float64()).to_numpy()
-    return column.to_numpy()
+    if not is_text(column):
+        return column.to_numpy()
+    if (times := regular_times(column)) is not None:
+        return times
+    encoded = column.cast(pa.large_string()).dictionary_encode().combine_chunks()
+    with at_first_use(encoded.indices):
+        return take(_spelled_times(encoded.dictionary, dayfirst, decimal), encoded.indices.to_numpy())
 
 
-def look_like_times(column: Any) -> bool:
-    """Whether a column without a name holds dates, or numbers that are all Unix times from 1973 on."""
+def regular_times(text: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
+    """The times if they are all integers or all ISO 8601: spellings that no other row bears on."""
+    import pyarrow as pa
+
+    from tritonmf.data.dates import iso_moments
+
     try:
-        return bool(len(column) and as_times(column[:1000]).min() >= 10**8)
-    except (TypeError, ValueError):
-        return False
+        text[:1].cast(pa.int64())
+        return text.cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        moments = iso_moments(text)
+        return None if moments is None else _seconds(moments)
+
+
+def _spelled_times(text: pa.Array, dayfirst: bool | None, decimal: str | None) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    from tritonmf.data import dates, numerals
+
+    text = pc.utf8_trim_whitespace(text)
+    if (times := regular_times(text)) is not None:
+        return times
+    if numerals.is_number(text[0].as_py()):
+        return numerals.numbers(text, "time", decimal)
+    return _seconds(dates.moments(text, dayfirst))
+
+
+def look_like_times(cells: list[str]) -> bool:
+    """Whether most cells from a column without a name are dates or Unix times."""
+    from tritonmf.data.dates import is_date
+
+    return 2 * sum(bool(NUMERIC_TIME.fullmatch(cell.strip())) or is_date(cell) for cell in cells) > len(cells)

@@ -1,0 +1,93 @@
+"""Columns that arrive as blocks of strings, gathered in bounded memory beside the result."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from tritonmf.data import encoding
+from tritonmf.data.columns import EntryError, take
+from tritonmf.data.ids import Ids
+from tritonmf.data.times import as_times
+
+# One block of a column: numbers where it could be converted on its own, and strings otherwise.
+Piece = np.ndarray | pa.Array
+
+# Strings wait until there are this many, or four times the known ids, before they are turned into codes.
+FEWEST_WAITING = 1 << 21
+
+
+def plain_integers(text: pa.Array) -> np.ndarray | None:
+    """The integers, if all the strings are bare digits with no leading zero and fit int64."""
+    _, offset_buffer, data = text.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32)[: len(text) + 1]
+    lengths = np.diff(offsets)
+    if lengths.min() == 0:
+        return None
+    characters = np.frombuffer(data, np.uint8)[: offsets[-1]]
+    if characters.min() < ord("0") or characters.max() > ord("9"):
+        return None
+    if ((characters.take(offsets[:-1]) == ord("0")) & (lengths > 1)).any():
+        return None
+    try:
+        return text.cast(pa.int32() if lengths.max() < 10 else pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def joined(pieces: list[np.ndarray]) -> np.ndarray:
+    """The pieces end to end. The list is emptied, and their memory goes back to the system."""
+    whole = np.concatenate(pieces)
+    pieces.clear()
+    pa.default_memory_pool().release_unused()
+    return whole
+
+
+class IdColumn:
+    """Ids, which are integers only if every one of them reads back the same."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.waiting: list[Piece] = []
+        self.waiting_strings = 0
+        self.known = pa.array([], pa.large_string())
+        self.codes: list[np.ndarray] = []
+
+    def add(self, piece: Piece) -> None:
+        self.waiting.append(piece)
+        self.waiting_strings += 0 if isinstance(piece, np.ndarray) else len(piece)
+        if self.waiting_strings > max(FEWEST_WAITING, 4 * len(self.known)):
+            self._encode_waiting()
+
+    def _encode_waiting(self) -> None:
+        # A dictionary is in order of first appearance, so with the known ids in front they keep their codes.
+        strings = [pa.array(piece) if isinstance(piece, np.ndarray) else piece for piece in self.waiting]
+        column = pa.chunked_array([self.known, *(piece.cast(pa.large_string()) for piece in strings)])
+        chunks = column.dictionary_encode().chunks
+        self.codes += [chunk.indices.to_numpy() for chunk in chunks[len(chunks) - len(strings) :]]
+        self.known = chunks[-1].dictionary
+        self.waiting, self.waiting_strings = [], 0
+
+    def finish(self) -> tuple[Ids, np.ndarray]:
+        if not self.codes and not self.waiting_strings:
+            return Ids.encode(joined(self.waiting), self.name)
+        if self.waiting:
+            self._encode_waiting()
+        numbers = encoding.integers_as_written(self.known)
+        ids, rank = Ids.encode(self.known if numbers is None else numbers, self.name)
+        return ids, take(rank, joined(self.codes))
+
+
+def finish_times(pieces: list[Piece], dayfirst: bool | None, decimal: str | None) -> np.ndarray:
+    """All the times. Irregular spellings are read together, since one date can settle the order of all."""
+    spelled = [place for place, piece in enumerate(pieces) if not isinstance(piece, np.ndarray)]
+    if spelled:
+        lengths = [len(piece) for piece in pieces]
+        try:
+            times = as_times(pa.chunked_array([pieces[place] for place in spelled]), dayfirst, decimal)
+        except EntryError as error:
+            positions = np.flatnonzero(np.repeat(np.isin(np.arange(len(pieces)), spelled), lengths))
+            raise EntryError(error.problem, positions[error.position]) from None
+        for place in spelled:
+            pieces[place], times = times[: lengths[place]], times[lengths[place] :]
+    return as_times(joined(pieces))

@@ -1,0 +1,129 @@
+"""One block of delimited text as a piece of each column."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from tritonmf.data import numerals
+from tritonmf.data.columns import EntryError, first_uncastable
+from tritonmf.data.readers.collecting import Piece, plain_integers
+from tritonmf.data.readers.files import Block, LineError
+from tritonmf.data.readers.sniffing import Layout, is_comment
+from tritonmf.data.times import regular_times
+from tritonmf.data.values import as_values
+
+
+@dataclass(frozen=True)
+class Parser:
+    """Parses the blocks of one file, on any thread."""
+
+    layout: Layout
+    decimal: str | None
+
+    def parse(self, block: Block) -> dict[str, Piece]:
+        """The piece for each role, or nothing if the block has no entries."""
+        try:
+            return self._converted(self._fields(block))
+        except (pa.ArrowInvalid, EntryError):
+            # Empty rows, comments or a repeated header may be all that is wrong.
+            pass
+        try:
+            return self._converted(self._tidied_fields(block))
+        except EntryError as error:
+            raise LineError(error.problem, self.line_of(block, error.position)) from None
+
+    def evident_mark(self, block: Block) -> str | None:
+        """The decimal mark that the values of this block prove, if any."""
+        try:
+            fields = self._fields(block)
+        except (pa.ArrowInvalid, EntryError):
+            fields = self._tidied_fields(block)
+        values = fields["value"].unique().view(pa.binary())
+        return numerals.evident_mark(pc.replace_substring_regex(values, r"^\s+|\s+$|[^\x00-\x7f]", ""))
+
+    def line_of(self, block: Block, position: int) -> int:
+        """The line on which an entry of the block begins."""
+        return next(islice(self._entries(block), position, None))[0]
+
+    def _fields(self, block: Block) -> dict[str, pa.Array]:
+        """Each role's fields as bytes, if every record is an entry of the usual width."""
+        names, used = self.layout.names, self.layout.roles.positions()
+        spare = [str(place) for place in range(self.layout.width, len(names))]
+        wanted = [*map(str, used.values()), *spare]
+        text = self.layout.dialect.regular(block.text)
+        table = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(
+                column_names=[str(place) for place in range(len(names))],
+                use_threads=False,
+                block_size=len(text) + 1,
+            ),
+            csv.ParseOptions(delimiter=self.layout.dialect.delimiter, newlines_in_values=b'"' in text),
+            csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
+        )
+        fields = {role: table[str(place)].combine_chunks() for role, place in used.items()}
+        if any(pc.any(pc.not_equal(table[place], b"")).as_py() for place in spare):
+            raise EntryError("a field is under no column.", 0)
+        if (
+            (name := names[used["user"]].encode())
+            and name in text
+            and pc.any(pc.ends_with(fields["user"], name)).as_py()
+        ):
+            raise EntryError("the header may be repeated.", 0)
+        return fields
+
+    def _entries(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        width = self.layout.width
+        header = list(self.layout.names[:width])
+        for line, _, fields in self.layout.dialect.records(block):
+            if len(fields) >= width and not any(fields[width:]):
+                if [fields[0].removeprefix("\ufeff"), *fields[1:width]] != header:
+                    yield line, fields
+            elif not is_comment(fields):
+                shown = self.layout.dialect.separator.join(fields)
+                raise LineError(f"expected {width} fields, but {shown!r:.80} has {len(fields)}.", line)
+
+    def _tidied_fields(self, block: Block) -> dict[str, pa.Array]:
+        rows = [fields for _, fields in self._entries(block)]
+        return {
+            role: pa.array([row[place].encode(errors="surrogateescape") for row in rows], pa.binary())
+            for role, place in self.layout.roles.positions().items()
+        }
+
+    def _converted(self, fields: dict[str, pa.Array]) -> dict[str, Piece]:
+        if len(fields["user"]) == 0:
+            return {}
+        text = {role: _decoded(column) for role, column in fields.items()}
+        pieces = {role: _ids(text[role], role) for role in ("user", "item")}
+        if "value" in text:
+            doubt_points = self.layout.dialect.separator == ";"
+            pieces["value"] = as_values(numerals.numbers(text["value"], "value", self.decimal, doubt_points))
+        if "time" in text:
+            times = regular_times(text["time"])
+            pieces["time"] = text["time"] if times is None else times
+        return pieces
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowInvalid:
+        position = first_uncastable(column, pa.string())
+        shown = column[position].as_py().decode(errors="replace")
+        advice = 'Name the encoding, such as encoding="cp1252".'
+        raise EntryError(f"{shown!r:.60} is not UTF-8. {advice}", position) from None
+
+
+def _ids(text: pa.Array, role: str) -> Piece:
+    if (numbers := plain_integers(text)) is not None:
+        return numbers
+    text = pc.utf8_trim_whitespace(text)
+    if (position := pc.index(text, "").as_py()) >= 0:
+        raise EntryError(f"the {role} id is empty.", position)
+    return text
