@@ -7,7 +7,8 @@ implicit:  Σ cells confidence·(preference − x·y)²     + Σ rows λ_row‖x
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ CONFIDENCES = ("log", "linear", "scaled")
 # A confidence multiplies squared factors and is summed over a row, all in float32.
 LARGEST_CONFIDENCE = 1e18
 
-Counts = TypeVar("Counts")
+Array = Any  # a NumPy array or a torch tensor
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Penalty:
     constant: float = 0.0
     per_entry: float = 0.0
 
-    def of(self, counts: Counts) -> Counts:
-        """λ for each row, from a NumPy array or torch tensor of entry counts."""
-        return counts * self.per_entry + self.constant  # type: ignore[operator]
+    def of(self, counts: Array) -> Array:
+        """λ for each row, from its number of entries."""
+        return counts * self.per_entry + self.constant
 
     def times(self, factor: float) -> Penalty:
         return Penalty(self.constant * factor, self.per_entry * factor)
@@ -45,31 +46,28 @@ class Confidence:
     kind: str
     alpha: float
 
-    def signed(self, values: np.ndarray) -> np.ndarray:
-        """Each entry's confidence in float32, negated where its preference is 0.
+    def signed(self, values: Array, library: ModuleType = np) -> Array:
+        """Each entry's confidence, negated where its preference is 0. `library` is numpy or torch.
 
         One number so carries both terms of a row problem: a = |c| − 1 and b = max(c, 0).
         """
-        confidence = np.abs(values, dtype=np.float32)
-        if self.kind == "log":
-            np.log1p(confidence, out=confidence)
-        with np.errstate(over="ignore"):
-            confidence *= np.float32(self.alpha)
-        if self.kind != "scaled":
-            confidence += 1
-        elif confidence.min(initial=1) < 1 - 1e-6:
+        if len(values) == 0:
+            return values
+        sizes = library.log1p(abs(values)) if self.kind == "log" else abs(values)
+        offset = 0 if self.kind == "scaled" else 1
+        least, most = (offset + self.alpha * float(size) for size in (sizes.min(), sizes.max()))
+        if least < 1 - 1e-6:
             raise ValueError(
-                f'confidence="scaled" needs alpha·|value| of at least 1, but one entry has '
-                f'{confidence.min():.4g}: raise alpha, or use confidence="linear"'
+                f'confidence="scaled" needs alpha·|value| of at least 1, but one entry has {least:.4g}: '
+                'raise alpha, or use confidence="linear"'
             )
-        else:
-            np.maximum(confidence, 1, out=confidence)
-        if confidence.max(initial=1) > LARGEST_CONFIDENCE:
+        if most > LARGEST_CONFIDENCE:
             raise ValueError(
-                f"a confidence of {confidence.max():.3g} is past the limit of {LARGEST_CONFIDENCE:.0e}: "
+                f"a confidence of {most:.3g} is past the limit of {LARGEST_CONFIDENCE:.0e}: "
                 'lower alpha, or use confidence="log"'
             )
-        return np.negative(confidence, out=confidence, where=values <= 0)
+        confidence = (sizes * self.alpha + offset).clip(1, None)
+        return library.where(values > 0, confidence, -confidence)
 
 
 @dataclass(frozen=True)
@@ -85,6 +83,7 @@ class Objective:
     confidence: Confidence | None = None
     mean: float = 0.0
     scale: float = 1.0
+    opening_factor: float = 1.0  # a fit opens with its penalties this many times larger
 
     @property
     def implicit(self) -> bool:
@@ -99,13 +98,30 @@ class Objective:
         """The factor penalty that goes with `targets`."""
         return self.penalty.times(1 / self.scale)
 
-    def targets(self, values: np.ndarray) -> np.ndarray:
+    def penalty_factor(self, iteration: int, iterations: int) -> float:
+        """Falls from `opening_factor` to 1 over the first two thirds of a fit.
+
+        From a random start, a small penalty lets spare factors memorise the entries.
+        """
+        span = 2 * iterations // 3
+        return self.opening_factor ** (1 - iteration / span) if iteration < span else 1.0
+
+    def targets(self, values: Array, library: ModuleType = np) -> Array:
         """What kernels read for each entry: a standardised rating, or a signed confidence."""
         if self.confidence is not None:
-            return self.confidence.signed(values)
-        targets = values - np.float32(self.mean)
-        targets /= np.float32(self.scale)
-        return targets
+            return self.confidence.signed(values, library)
+        return (values - self.mean) / self.scale
+
+    def summary(self) -> dict[str, Any]:
+        """For a plan. A row of n entries has λ = regularization + regularization_per_entry·n."""
+        summary: dict[str, Any] = {
+            "regularization": self.penalty.constant,
+            "regularization_per_entry": self.penalty.per_entry,
+            "penalty": f"({self.penalty})·‖x‖²" + (f" + ({self.bias_penalty})·bias²" if self.biases else ""),
+        }
+        if self.confidence is not None:
+            summary |= {"confidence": self.confidence.kind, "alpha": self.confidence.alpha}
+        return summary
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -166,3 +166,68 @@ def at_least(typing: Any, left: Any, right: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(vector, vector), generate
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+@intrinsic
+def totals(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """The sums of four vectors, in lanes 0 to 3 and again in each further four, for a third of `total`'s work."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def fold(left: Any, right: Any, low: list[int], high: list[int]) -> Any:
+            halves = (
+                _shuffle(
+                    builder, left, right, [group + lane for group in range(0, LANES, 4) for lane in lanes]
+                )
+                for lanes in (low, high)
+            )
+            return builder.fadd(*halves)
+
+        pairs = [fold(*values[i : i + 2], [0, 16, 1, 17], [2, 18, 3, 19]) for i in (0, 2)]
+        sums = fold(pairs[0], pairs[1], [0, 1, 16, 17], [2, 3, 18, 19])
+        for distance in (8, 4):
+            sums = builder.fadd(
+                sums, _shuffle(builder, sums, sums, [lane ^ distance for lane in range(LANES)])
+            )
+        return sums
+
+    return vector(vector, vector, vector, vector), generate
+
+
+@intrinsic
+def load_four(typing: Any, array: Any, offset: Any) -> Any:
+    """The four floats at an offset, laid out as `totals` lays its sums."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, ir.VectorType(ir.FloatType(), 4))
+        four = builder.load(address, align=4)
+        return _shuffle(builder, four, four, [lane % 4 for lane in range(LANES)])
+
+    return vector(array, types.int64), generate
+
+
+@intrinsic
+def splat_four(typing: Any, value: Any) -> Any:
+    """Four vectors, each filled with one of the numbers of a vector laid out as by `totals`."""
+    result = types.UniTuple(vector, 4)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = [[lane - lane % 4 + which for lane in range(LANES)] for which in range(4)]
+        return context.make_tuple(
+            builder, result, [_shuffle(builder, *values, *values, each) for each in lanes]
+        )
+
+    return result(vector), generate
+
+
+@intrinsic
+def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write one element, as `at` reads one."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values, values[2].type))
+
+    return types.void(array, types.int64, array.dtype), generate

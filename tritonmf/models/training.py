@@ -1,0 +1,180 @@
+"""The fit loop, for every model and device."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tritonmf.configs.resolve import Choice, choose_config
+from tritonmf.data.interactions import as_interactions
+from tritonmf.devices import resolve_device, training_backend
+from tritonmf.models import arguments
+from tritonmf.models.checkpoint import Checkpoint, Standing
+from tritonmf.models.plan import Plan, Record
+from tritonmf.models.progress import progress_bar
+from tritonmf.models.validation import Validation
+from tritonmf.models.workload import Workload
+from tritonmf.protocols.backend import Backend
+from tritonmf.scale.placement import Placement
+from tritonmf.serving.state import Fitted
+from tritonmf.solvers.base import Solver
+
+if TYPE_CHECKING:
+    from tritonmf.models.base import Model
+
+# In a warm start, new rows keep this much of their random start: enough to break symmetry.
+NEW_ROW_SHARE = 0.1
+
+Outcome = tuple[Fitted, str, Plan, list[Record]]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """The arguments of `fit` other than the data."""
+
+    validation: Any = None
+    metric: str | None = None
+    patience: int | None = None
+    warm_start: bool = False
+    checkpoint: str | os.PathLike[str] | None = None
+    callback: Callable[[Record], bool | None] | None = None
+    progress: bool | str = False
+    group: Any = None
+
+    def __post_init__(self) -> None:
+        if self.patience is not None:
+            arguments.whole("patience", self.patience, 1)
+        for name in ("patience", "metric"):
+            if getattr(self, name) is not None and self.validation is None:
+                raise ValueError(f"{name} needs validation data")
+        arguments.flag("warm_start", self.warm_start)
+        if self.progress != "auto":
+            arguments.flag("progress", self.progress)
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be a function of one history record, not {self.callback!r}")
+
+
+class Stopwatch:
+    """Seconds of a backend's work, without those that it spent compiling."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._started = self._now()
+
+    def _now(self) -> float:
+        self._backend.synchronize()
+        return time.perf_counter() - self._backend.compile_seconds
+
+    def seconds(self) -> float:
+        return max(self._now() - self._started, 0.0)
+
+
+def train(model: Model, data: Any, options: FitOptions, workload: Workload | None = None) -> Outcome:
+    """Fit `data`, or a workload already built from it, and return what `Model._adopt` takes."""
+    device = resolve_device(model.device)
+    backend = training_backend(device)
+    validation = None
+    if options.validation is not None:
+        validation = Validation(options.validation, options.metric, model.implicit, device)
+    previous = _previous(model) if options.warm_start else None
+    data = as_interactions(data)
+    with backend.session():
+        setup = Stopwatch(backend)
+        shared = workload is not None
+        workload = workload or Workload.build(model, data, backend)
+        if validation is not None:
+            validation.require_overlap(workload.users, workload.items)
+        choice = choose_config(model.config, workload.case(model), backend.hardware)
+        objective = model._objective(workload.statistics)
+        placement = Placement()
+        solver = workload.solver(model, objective, choice, backend, placement, last_use=not shared)
+        if previous is not None:
+            _start_from(previous, solver, workload)
+        plan = _plan(device, workload, choice, solver) | {"setup_seconds": setup.seconds()}
+        standing = _iterate(model, workload, solver, options, validation)
+        fitted = workload.fitted(model, objective, standing.best_state or solver.state())
+    if standing.best_state is not None:
+        plan["best_iteration"] = standing.best_iteration
+    if options.checkpoint is not None:
+        os.remove(options.checkpoint)
+    return fitted, device, Plan(plan, compile_seconds=backend.compile_seconds), standing.history
+
+
+def _iterate(
+    model: Model, workload: Workload, solver: Solver, options: FitOptions, validation: Validation | None
+) -> Standing:
+    objective, iterations = solver.task.objective, int(model.iterations)
+    standing, checkpoint = Standing(), None
+    if options.checkpoint is not None:
+        checkpoint = Checkpoint(options.checkpoint, model, workload, validation, options.patience)
+        standing = checkpoint.resume(solver)
+    with progress_bar(options.progress, type(model).__name__, iterations, len(standing.history)) as show:
+        for iteration in range(len(standing.history), iterations):
+            if options.patience is not None and iteration - standing.best_iteration >= options.patience:
+                break
+            watch = Stopwatch(solver.task.backend)
+            solver.iterate(iteration, objective.penalty_factor(iteration, iterations))
+            record = Record(iteration=iteration + 1, seconds=watch.seconds())
+            if validation is not None:
+                record[validation.metric] = validation.measure(
+                    workload.fitted(model, objective, solver.state())
+                )
+                best = standing.history[standing.best_iteration - 1] if standing.history else None
+                if options.patience is not None and validation.improves(record, best):
+                    standing.best_iteration, standing.best_state = iteration + 1, solver.state()
+            standing.history.append(record)
+            if checkpoint is not None:
+                checkpoint.write(solver, standing)
+            show(record)
+            if options.callback is not None and options.callback(Record(record)):
+                break
+    return standing
+
+
+def _previous(model: Model) -> Fitted | None:
+    """What a warm start begins from: nothing, if the model has not been fitted yet."""
+    previous = vars(model).get("_fitted")
+    if previous is not None and previous.user_factors.shape[1] != model.factors:
+        raise ValueError(
+            f"warm_start needs the fitted model's {previous.user_factors.shape[1]} factors, not {model.factors}"
+        )
+    return previous
+
+
+def _start_from(previous: Fitted, solver: Solver, workload: Workload) -> None:
+    state, scale = solver.state(), solver.task.objective.scale
+    for side, ids, old_ids in (
+        ("user", workload.users, previous.users),
+        ("item", workload.items, previous.items),
+    ):
+        found = old_ids.find(ids)
+        known = found >= 0
+        state[f"{side}_factors"] *= NEW_ROW_SHARE
+        for name, unit in ((f"{side}_factors", np.sqrt(scale)), (f"{side}_biases", scale)):
+            if name in state:
+                state[name][known] = getattr(previous, name)[found[known]] / unit
+    solver.restore(state)
+
+
+def _plan(device: str, workload: Workload, choice: Choice, solver: Solver) -> dict[str, Any]:
+    task, profile = solver.task, choice.case.profile
+    return {
+        "device": device,
+        "hardware": task.backend.hardware.name,
+        "users": profile.users,
+        "items": profile.items,
+        "entries": profile.entries,
+        "merged": len(workload.events) - profile.entries,
+        "placement": task.placement.description,
+        "precision": choice.case.precision,
+        "config": choice.config.to_dict(choice.case, task.backend.hardware),
+        "config_source": choice.source,
+        "config_reason": choice.reason,
+        **task.objective.summary(),
+        **solver.resolved(),
+    }
