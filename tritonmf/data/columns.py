@@ -40,6 +40,11 @@ def at_first_use(codes: Any) -> Iterator[None]:
         raise EntryError(error.problem, int((np.asarray(codes) == error.position).argmax())) from None
 
 
+def quoted(text: str) -> str:
+    """A user's text for a message: on one line, and cut short."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
 def chunks(length: int) -> Iterator[slice]:
     """Slices that cover `length` entries, `CHUNK` at a time."""
     return (slice(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK))

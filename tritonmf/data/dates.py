@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tritonmf.data.columns import EntryError, at_first_use
+from tritonmf.data.columns import EntryError, at_first_use, quoted
 
 # A date, then perhaps a clock and a zone. The year comes last in the C library's spelling.
 PARTS = (
-    r"(?is)^(?P<date>.*?)(?:(?:T|[ ,_]+(?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"[\s\pZ]*(?:(?P<half>[ap])\.?m\.?)? *(?:Z|UTC|GMT)? *(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+    r"(?is)^(?P<date>.*?)(?:(?:T|[ ,_]+(?:at )?)"
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?[\s\pZ]*(?:(?P<half>[ap])\.?m\.?)?"
+    r" *(?:Z|UTC|GMT)? *(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
     r"(?P<year> \d{4})?)?$"
 )
 # Weekdays, the endings of ordinals, and the last letter of "Sept".
@@ -95,13 +96,13 @@ def _midnights(dates: list[str], dayfirst: bool | None) -> list[int | None]:
             raise EntryError("the time is missing. To read without times, give time=False.", position)
         advice = "Write it as 2024-03-01, or read without times: time=False."
         raise EntryError(
-            f"the time {dates[position]!r} is not a date that fits the column. {advice}", position
+            f"the time {quoted(dates[position])} is not a date that fits the column. {advice}", position
         )
     if whole[0] != whole[-1]:
         position = next(place for place in range(len(dates)) if whole[0][place] != whole[-1][place])
         advice = "Say which with dayfirst=True or dayfirst=False."
         raise EntryError(
-            f"the date {dates[position]!r} could have the day or the month first. {advice}", position
+            f"the date {quoted(dates[position])} could have the day or the month first. {advice}", position
         )
     return whole[0]
 

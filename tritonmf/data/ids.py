@@ -104,13 +104,19 @@ class Ids(ABC):
         if len(new) == 0:
             return self
         import pyarrow as pa
+        import pyarrow.compute as pc
 
         added = other.subset(new)
         if len(self) == 0:
             return added
-        text = pa.concat_arrays([ids.to_arrow().cast(pa.large_string()) for ids in (self, added)])
-        numbers = encoding.integers_as_written(text) if isinstance(self, _IntegerIds) else None
-        return Ids.of(text if numbers is None else numbers)
+        mine, theirs = self.to_arrow(), added.to_arrow()
+        if mine.type != theirs.type:
+            text = pa.concat_arrays([mine.cast(pa.large_string()), theirs.cast(pa.large_string())])
+            numbers = encoding.integers_as_written(text) if isinstance(self, _IntegerIds) else None
+            return Ids.of(text if numbers is None else numbers)
+        both = pa.concat_arrays([mine, theirs])
+        order = pc.array_sort_indices(both).to_numpy().astype(np.int32)
+        return _wrap(both.to_numpy() if isinstance(self, _IntegerIds) else both, order)
 
     def subset(self, positions: np.ndarray) -> Ids:
         """The ids at these distinct positions, in that order."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tritonmf.data.columns import EntryError, at_first_use, take
+from tritonmf.data.columns import EntryError, at_first_use, quoted, take
 
 SPACERS = " '’\u00a0\u202f"
 OTHER_MARK = {".": ",", ",": "."}
@@ -67,7 +67,7 @@ def _spelled_numbers(text: pa.Array, name: str, mark: str | None, doubt_points: 
         if not written:
             raise EntryError(f"the {name} is missing.", position)
         advice = f" with the decimal mark {mark!r}. Set the mark with decimal=" if is_number(written) else ""
-        raise EntryError(f"the {name} {written!r:.60} is not a number{advice}.", position)
+        raise EntryError(f"the {name} {quoted(written)} is not a number{advice}.", position)
     text = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{SPACERS}+]", "")
     return pc.replace_substring(pc.replace_substring(text, mark, "."), "−", "-").cast(pa.float64()).to_numpy()
 

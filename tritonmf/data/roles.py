@@ -17,7 +17,7 @@ ROLES = ("user", "item", "value", "time")
 def _id_names(*groups: str) -> tuple[frozenset[str], ...]:
     """Each group of nouns with an id suffix, then bare, then as names."""
     suffixes = (
-        ("id", "ids", "idx", "index", "key", "no", "number", "code", "sha1"),
+        ("id", "ids", "idx", "index", "key", "no", "number", "code", "hash", "uuid", "sha1"),
         ("", "s"),
         ("name", "title"),
     )
@@ -53,9 +53,10 @@ USUAL_NAMES = {
     "value": _names(
         "rating ratings value values",
         "userrating bookrating movierating starrating stars overall score",
-        "plays playcount listens listencount count counts weight confidence",
-        "clicks views purchases quantity qty frequency playtime hours",
-        "label preference r",
+        "plays playcount listens listencount count counts weight confidence strength val",
+        "clicks clickcount views viewcount purchases purchasecount checkins visits",
+        "quantity qty frequency playtime hours",
+        "label preference click rate r",
     ),
     "time": _names(
         "timestamp timestamps unixtime unixtimestamp unixreviewtime timestampms ts",

@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -55,7 +56,7 @@ class Block:
         skipped = lines + 1 - self.first_line
         if skipped <= 0:
             return self
-        return Block(self.text.split(b"\n", skipped)[-1], lines + 1, self.origin)
+        return Block(re.split(rb"\r{0,2}\n|\r", self.text, maxsplit=skipped)[-1], lines + 1, self.origin)
 
 
 class File:

@@ -24,7 +24,7 @@ def read_netflix(files: list[File], options: Options) -> Entries:
 
 
 def _blocks(files: list[File], options: Options) -> Iterator[Block]:
-    """The text with the movie in front of each line. A movie's own line turns blank, so lines keep their numbers."""
+    """The text with the movie in front of each line. Its own line turns blank, to keep the numbering."""
     for file in files:
         movie = b""
         for block in file.blocks(options.encoding):

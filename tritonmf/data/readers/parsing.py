@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tritonmf.data import numerals
-from tritonmf.data.columns import EntryError, first_uncastable
+from tritonmf.data.columns import EntryError, first_uncastable, quoted
 from tritonmf.data.readers.collecting import Piece, plain_integers
 from tritonmf.data.readers.files import Block, LineError
 from tritonmf.data.readers.sniffing import Layout, is_comment
@@ -70,10 +71,11 @@ class Parser:
         fields = {role: table[str(place)].combine_chunks() for role, place in used.items()}
         if any(pc.any(pc.not_equal(table[place], b"")).as_py() for place in spare):
             raise EntryError("a field is under no column.", 0)
+        name = names[used["user"]].encode()
         if (
-            (name := names[used["user"]].encode())
+            name
             and name in text
-            and pc.any(pc.ends_with(fields["user"], name)).as_py()
+            and pc.any(pc.is_in(fields["user"], pa.array([name, BOM_UTF8 + name]))).as_py()
         ):
             raise EntryError("the header may be repeated.", 0)
         return fields
@@ -87,7 +89,7 @@ class Parser:
                     yield line, fields
             elif not is_comment(fields):
                 shown = self.layout.dialect.separator.join(fields)
-                raise LineError(f"expected {width} fields, but {shown!r:.80} has {len(fields)}.", line)
+                raise LineError(f"expected {width} fields, but {quoted(shown)} has {len(fields)}.", line)
 
     def _tidied_fields(self, block: Block) -> dict[str, pa.Array]:
         rows = [fields for _, fields in self._entries(block)]
@@ -117,7 +119,7 @@ def _decoded(column: pa.Array) -> pa.Array:
         position = first_uncastable(column, pa.string())
         shown = column[position].as_py().decode(errors="replace")
         advice = 'Name the encoding, such as encoding="cp1252".'
-        raise EntryError(f"{shown!r:.60} is not UTF-8. {advice}", position) from None
+        raise EntryError(f"{quoted(shown)} is not UTF-8. {advice}", position) from None
 
 
 def _ids(text: pa.Array, role: str) -> Piece:

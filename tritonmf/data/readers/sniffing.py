@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from tritonmf.data import roles
+from tritonmf.data.columns import quoted
 from tritonmf.data.dates import is_date
 from tritonmf.data.numerals import is_number
 from tritonmf.data.readers.dialects import Dialect
@@ -82,7 +83,7 @@ class _Table:
             if self._names_columns(fields, width, first=not entries):
                 return place
             entries += _filled(fields) >= max(width, 2) and not is_comment(fields)
-            if entries > 1 and any(map(is_number, fields)):
+            if entries > 3 or (entries > 1 and _has_data(fields)):
                 break
         return None
 
@@ -103,38 +104,49 @@ class _Table:
             and not _has_data(fields)
         )
 
-    def fitness(self) -> tuple[bool, int, bool, float, int]:
+    def fitness(self) -> tuple[int, ...]:
         """Familiar names count most, then rows of one width, then fields with no separator left in them."""
-        rows = [fields for _, _, fields in self.rows if len(fields) == self.width]
-        cells = [cell for fields in rows[:20] for cell in fields]
+        rows = [fields for _, _, fields in self.rows]
         familiar = min(len(self._familiar(self.header[2])), 2) if self.header else 0
-        steady = len(rows) >= 0.8 * len(self.rows)
-        clean = sum(map(_is_clean, cells)) / max(len(cells), 1)
-        return self.width > 1 or not self.rows, familiar, steady, clean, self.dialect.separator != " "
+        steady = sum(len(fields) == self.width for fields in rows) >= 0.8 * len(rows)
+        # Blanks split a header as well as tabs do, but they also split dates and titles.
+        named_exactly = familiar > 0 and self.dialect.separator != " "
+        flaws = sum((len(fields) != self.width) + sum(map(_is_flawed, fields)) for fields in rows[:20])
+        return self.width > 1 or not rows, familiar, steady, named_exactly, -flaws
 
     def layout(self) -> Layout:
         if not self.rows:
             raise ValueError("there are no entries.")
         if self.width < 2:
-            problem = f"{self.rows[0][2][0]!r:.60} is one field, and an entry needs a user and an item."
+            problem = f"{quoted(self.rows[0][2][0])} is one field, and an entry needs a user and an item."
             raise LineError(f"{problem} If they are both there, give separator=.", self.rows[0][0])
-        if self.header is None:
-            cells = [fields for _, _, fields in self.rows if len(fields) == self.width]
-            columns = [list(column) for column in zip(*cells, strict=True)]
-            while len(columns) > 2 and not any(columns[-1]):
-                columns.pop()
-            found = roles.by_position(columns, self.options.choices)
-            names = [""] * self.width
-            report = "no header; " + found.report([f"column {place}" for place in range(len(columns))])
-            skipped, width = self.rows[0][0] - 1, len(columns)
-        else:
-            names = self._names(self.header[2])
+        layout = self._bare_layout() if self.header is None else self._headed_layout(self.header)
+        first_line = (self.header or self.rows[0])[0]
+        return (
+            replace(layout, report=f"from line {first_line}; {layout.report}") if first_line > 1 else layout
+        )
+
+    def _bare_layout(self) -> Layout:
+        cells = [fields for _, _, fields in self.rows if len(fields) == self.width]
+        columns = [list(column) for column in zip(*cells, strict=True)]
+        while len(columns) > 2 and not any(columns[-1]):
+            columns.pop()
+        found = roles.by_position(columns, self.options.choices)
+        report = "no header; " + found.report([f"column {place}" for place in range(len(columns))])
+        return Layout(self.dialect, self.rows[0][0] - 1, ("",) * self.width, len(columns), found, report)
+
+    def _headed_layout(self, header: Record) -> Layout:
+        first_line, last_line, fields = header
+        names = self._names(fields)
+        try:
             found = roles.by_name(names, self.options.choices)
-            report, skipped = found.report(names), self.header[1]
-            width = 1 + max(
-                place for place, name in enumerate(names) if name or place in found.positions().values()
-            )
-        return Layout(self.dialect, skipped, tuple(names), width, found, report)
+        except ValueError as error:
+            guessed = self.options.header is None and len(self._familiar(fields)) < 2
+            raise ValueError(
+                f"{error} If line {first_line} is an entry, give header=False." if guessed else error
+            ) from None
+        width = 1 + max(*found.positions().values(), *(place for place, name in enumerate(names) if name))
+        return Layout(self.dialect, last_line, tuple(names), width, found, found.report(names))
 
     def _names(self, header: list[str]) -> list[str]:
         names = [
@@ -201,10 +213,6 @@ def _heads_numbers(records: list[Record]) -> bool:
     return any(name and all(_has_data([cell]) for cell in cells) for name, *cells in columns)
 
 
-def _is_clean(cell: str) -> bool:
-    """Whether a field looks like one field."""
-    return (
-        is_number(cell)
-        or (bool(cell) and not re.search(r"[\t,;|]|::|^[\d.]+( +[\d.]+)+$", cell))
-        or is_date(cell)
-    )
+def _is_flawed(cell: str) -> bool:
+    """Whether a field is empty or looks like several."""
+    return bool(re.search(r"^$|[\t,;|]|::|^[\d.]+( +[\d.]+)+$", cell)) and not _has_data([cell])
