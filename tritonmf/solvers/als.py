@@ -45,8 +45,8 @@ class AlsSolver(Solver):
         rank = task.case.factors
         self.users = self.new_side("user", self.kernels.stride, spread=rank**-0.5)
         self.items = self.new_side("item", self.kernels.stride)
-        self._user_half = self._half(self.users, task.matrix.by_user)
-        self._item_half = self._half(self.items, task.matrix.by_item)
+        self._user_half = self._half("user", self.users, task.matrix.by_user)
+        self._item_half = self._half("item", self.items, task.matrix.by_item)
         self._item_half.penalty_gram = np.zeros((rank, rank))
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
@@ -61,7 +61,7 @@ class AlsSolver(Solver):
     def refresh(self) -> None:
         self._user_half.penalty_gram = self._item_half.penalty_gram = None
 
-    def _half(self, side: Side, rows: CompressedRows) -> _Half:
+    def _half(self, name: str, side: Side, rows: CompressedRows) -> _Half:
         objective = self.task.objective
         counts = rows.lengths().to(side.factors)
 
@@ -69,7 +69,7 @@ class AlsSolver(Solver):
             return penalty.of(counts).maximum(LEAST_PENALTY.of(counts))
 
         bias_penalties = None if objective.bias_penalty is None else floored(objective.bias_penalty)
-        blocks = self.task.placement.blocks(rows, self.kernels.schedule)
+        blocks = self.task.placement.blocks(name, rows, self.kernels.schedule)
         return _Half(side, blocks, floored(objective.standard_penalty), bias_penalties)
 
     def _half_step(self, solved: _Half, fixed: _Half, penalty_factor: float) -> None:
