@@ -1,0 +1,38 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+# What the library raises for a user's mistake. Anything else is a fault of ours, and keeps its traceback.
+MISTAKES = (ValueError, TypeError, KeyError, OSError, MemoryError, FloatingPointError)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command and exit."""
+    from tritonmf.cli.app import app
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *rest: print(f"warning: {message}", file=sys.stderr)
+            status = app(arguments, prog_name="tritonmf", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, `head` say, has what it wanted.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except MISTAKES as error:
+        _fail(error.args[0] if isinstance(error, KeyError) else error, 1)
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer has no public base class for usage errors.
+            raise
+        _fail(f"{error.format_message()}\nSee 'tritonmf --help'.", 2)
+    sys.exit(status or 0)
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)
