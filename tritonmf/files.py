@@ -28,7 +28,7 @@ def atomic_write(path: AnyPath) -> Iterator[Path]:
     """Yield a temporary path to write to, which takes the place of `path` once the block succeeds.
 
     An error or a kill leaves the old file, and whoever has the old file open or mapped keeps its contents.
-    A symbolic link is followed, a replaced file keeps its permissions, and a pipe or device is yielded itself.
+    A link is followed, a replaced file keeps its permissions, and a pipe or device is yielded itself.
     """
     given = Path(path)
     if given.is_dir():
@@ -67,7 +67,11 @@ def write_arrays(
     path: AnyPath, kind: str, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> None:
     """Store numeric arrays and a JSON header, atomically. `kind` names the file in messages: "model", say."""
-    metadata = {"tritonmf": kind, "version": str(FORMAT_VERSION), "header": json.dumps(header)}
+    metadata = {
+        "tritonmf": kind,
+        "version": str(FORMAT_VERSION),
+        "header": json.dumps(header, default=_plain),
+    }
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with atomic_write(path) as temporary:
         if not temporary.is_file():
@@ -76,6 +80,11 @@ def write_arrays(
             save_file(contiguous, temporary, metadata)
         except SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from None
+
+
+def _plain(value: object) -> Any:
+    """NumPy's numbers as Python's, and a path or a device as its name."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
 def read_arrays(path: AnyPath, kind: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -109,7 +118,7 @@ def _check_kind(path: AnyPath, kind: str, metadata: dict[str, str]) -> None:
         )
     if int(version) > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has the newer format {version}, and this release reads format {FORMAT_VERSION}: upgrade tritonmf"
+            f"{path} has the newer format {version}; this release reads {FORMAT_VERSION}: upgrade tritonmf"
         )
 
 

@@ -1,0 +1,76 @@
+"""Checks on what callers pass, and the way from their ids to row numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tritonmf.data.columns import take
+from tritonmf.data.ids import Ids
+from tritonmf.data.interactions import Interactions
+
+UNKNOWN = ("error", "baseline", "skip")
+
+
+def checked_k(k: Any) -> int:
+    if isinstance(k, bool) or not isinstance(k, int | np.integer):
+        raise TypeError(f"k must be a whole number, not {k!r}")
+    if k < 1:
+        raise ValueError(f"k must be at least 1, not {k}")
+    return int(k)
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r:.60}")
+
+
+def check_unknown(unknown: Any, choices: tuple[str, ...] = UNKNOWN) -> None:
+    if not isinstance(unknown, str) or unknown not in choices:
+        raise ValueError(f"unknown must be {' or '.join(map(repr, choices))}, not {unknown!r}")
+
+
+def check_values(data: Interactions, implicit: bool) -> None:
+    if data.values is None and not implicit and len(data):
+        raise ValueError("a rating model needs values, and this data has none: name their column with value=")
+
+
+def is_one_id(ids: Any) -> bool:
+    return isinstance(ids, str | bytes | int) or not hasattr(ids, "__iter__") or getattr(ids, "ndim", 1) == 0
+
+
+def id_list(ids: Any) -> Any:
+    """One id or many, as a column."""
+    if is_one_id(ids):
+        return [ids.item() if isinstance(ids, np.ndarray) else ids]
+    if hasattr(ids, "columns") or isinstance(ids, Interactions) or getattr(ids, "ndim", 1) > 1:
+        raise TypeError(f"expected one id or a flat list of ids, not a table ({type(ids).__name__})")
+    return list(ids) if isinstance(ids, Iterator) or not hasattr(ids, "__getitem__") else ids
+
+
+def unknown_id(side: str, name: Any, count: int) -> KeyError:
+    name = name.item() if isinstance(name, np.generic) else name
+    return KeyError(
+        f"the model has no {side} {name!r}" + (f" ({count:,} ids are unknown)" if count > 1 else "")
+    )
+
+
+def rows_of(index: Ids, ids: Any, side: str, unknown: str = "error") -> np.ndarray:
+    """The row of each id in a column. An unknown id raises, or gets -1."""
+    rows = index.find(ids)
+    if unknown == "error" and len(rows) and rows[first := rows.argmin()] < 0:
+        raise unknown_id(side, np.asarray(ids, dtype=object)[first], int(np.count_nonzero(rows < 0)))
+    return rows
+
+
+def recode(index: Ids, theirs: Ids, codes: np.ndarray, side: str, unknown: str = "error") -> np.ndarray:
+    """Positions among their ids as int32 rows of `index`. An unknown id raises, or gets -1."""
+    if theirs is index:
+        return codes
+    rows = take(index.find(theirs).astype(np.int32), codes)
+    if unknown == "error" and rows.min(initial=0) < 0:
+        missing = np.unique(codes[rows < 0])
+        raise unknown_id(side, theirs.take(missing[:1])[0], len(missing))
+    return rows

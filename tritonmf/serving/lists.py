@@ -1,0 +1,249 @@
+"""Each user's best items under the caller's filters, and each item's or user's nearest neighbours."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tritonmf.data.events import Events
+from tritonmf.data.frames import is_frame
+from tritonmf.data.ids import Ids
+from tritonmf.data.interactions import Interactions, as_interactions
+from tritonmf.protocols.scoring import NO_ITEM, NO_ITEMS, Exclusions, pack, unpack
+from tritonmf.serving import history
+from tritonmf.serving.arguments import check_unknown, checked_k, id_list, recode, rows_of
+from tritonmf.serving.recommendations import Recommendations
+from tritonmf.serving.scorer import Scorer, Shelf, user_offsets
+from tritonmf.serving.state import Fitted
+
+# A batch has at most this many queries, and this many listed items unless one list is longer.
+MOST_QUERIES = 1 << 15
+MOST_LISTED = 1 << 20
+
+
+class Queries(NamedTuple):
+    """What was asked for, in order."""
+
+    ids: np.ndarray
+    rows: np.ndarray  # -1 for an unknown id
+
+    @classmethod
+    def of(cls, index: Ids, asked: Any, side: str, unknown: str) -> Queries:
+        """One id, many, or with None all of them."""
+        check_unknown(unknown)
+        if asked is None:
+            return cls(index.array, np.arange(len(index)))
+        asked = id_list(asked)
+        rows = rows_of(index, asked, side, unknown)
+        if unknown == "skip":
+            rows = rows[rows >= 0]
+        elif unknown == "baseline" and (rows < 0).any():
+            names, codes = Ids.encode(asked, f"{side} id")
+            return cls(names.take(codes), rows)
+        return cls(index.take(rows), rows)
+
+
+class Lists(NamedTuple):
+    """Lists end to end, in row numbers."""
+
+    counts: np.ndarray | int  # of each list, or of all alike
+    scores: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> Lists:
+        flat = keys.ravel()
+        if len(flat) == 0 or flat[flat.argmin()] != NO_ITEM:
+            return cls(keys.shape[1], *unpack(flat))
+        filled = keys != NO_ITEM
+        return cls(filled.sum(axis=1), *unpack(keys[filled]))
+
+
+class Filter(NamedTuple):
+    """`candidates` or `exclude`: ascending items for all queries, or events with a row for each query."""
+
+    shared: np.ndarray | None = None
+    events: Events | None = None
+    rows: np.ndarray = NO_ITEMS
+
+    @classmethod
+    def of(cls, given: Any, queries: Queries, items: Ids, side: str, unknown: str) -> Filter:
+        if given is None:
+            return NO_FILTER
+        data = _as_pairs(given, items)
+        if data is None:
+            rows = rows_of(items, id_list(given), side, unknown)
+            return cls(shared=np.unique(rows[rows >= 0]).astype(np.int32))
+        rows = data.user_index.find(queries.ids)
+        asked = np.isin(data.user_codes, rows)
+        columns = recode(items, data.item_index, data.item_codes[asked], side, unknown)
+        users, columns = data.user_codes[asked][columns >= 0], columns[columns >= 0]
+        return cls(events=history.grouped(users, columns, len(data.user_index)).merged("max"), rows=rows)
+
+
+NO_FILTER = Filter()
+
+
+def _as_pairs(given: Any, items: Ids) -> Interactions | None:
+    """The filter as (query, item) data, or None if it is item ids. A string is an id before it is a path."""
+    if isinstance(given, str):
+        return as_interactions(given) if items.find([given])[0] < 0 and os.path.isfile(given) else None
+    if isinstance(given, list) and given and isinstance(given[0], tuple):
+        users, chosen = zip(*given, strict=True)
+        return Interactions(users, chosen)
+    sparse = hasattr(type(given), "tocoo") or "sparse" in str(getattr(given, "layout", ""))
+    tabular = isinstance(given, Interactions | os.PathLike) or is_frame(given)
+    return as_interactions(given) if sparse or tabular else None
+
+
+class Search:
+    """One call's queries, k and filters, checked before any work. A subclass says what is ranked."""
+
+    def __init__(
+        self, queries: Queries, k: int, index: Ids, side: str, candidates: Any, exclude: Any, unknown: str
+    ) -> None:
+        self.queries, self.k, self.index = queries, min(checked_k(k), len(index)), index
+        self.candidates = Filter.of(candidates, queries, index, side, unknown)
+        self.exclude = Filter.of(exclude, queries, index, side, "skip")
+
+    def parts(self) -> list[slice]:
+        """The batches. There is one even without queries, so that an empty result has its types."""
+        step = max(1, min(MOST_QUERIES, MOST_LISTED // self.k))
+        return [slice(first, first + step) for first in range(0, len(self.queries.rows) or 1, step)]
+
+    def batches(self) -> Iterator[Recommendations]:
+        return map(self._named, self.parts())
+
+    def run(self) -> Recommendations:
+        if len(self.queries.rows) == 1:
+            return self._named(slice(None))
+        return Recommendations.joined(list(self.batches()))
+
+    def lists(self, part: slice) -> Lists:
+        raise NotImplementedError
+
+    def _named(self, part: slice) -> Recommendations:
+        counts, scores, items = self.lists(part)
+        return Recommendations(self.queries.ids[part].repeat(counts), self.index.take(items), scores)
+
+    def _narrowed(self, shelf: Shelf) -> Shelf:
+        return shelf if self.candidates.shared is None else shelf.only(self.candidates.shared)
+
+    def _ranked(
+        self,
+        shelf: Shelf,
+        vectors: np.ndarray,
+        part: slice | np.ndarray,
+        offsets: np.ndarray,
+        own: np.ndarray,
+    ) -> Lists:
+        """The lists of some queries, without the items in their `own` rows and those in `exclude`."""
+        if self.exclude.events is not None:
+            more = history.select(self.exclude.events, self.exclude.rows[part])
+            both = history.appended(Events(offsets, own, None), more)
+            offsets, own = both.offsets, both.items
+        excluded = Exclusions(offsets, own, NO_ITEMS if self.exclude.shared is None else self.exclude.shared)
+        if self.candidates.events is None:
+            return Lists.of(shelf.top_k(vectors, self.k, excluded))
+        offered = history.select(self.candidates.events, self.candidates.rows[part])
+        return _best_offered(shelf, vectors, self.k, excluded, offered)
+
+
+def _best_offered(shelf: Shelf, vectors: np.ndarray, k: int, excluded: Exclusions, offered: Events) -> Lists:
+    """With candidates of its own for each query, there is nothing to scan: score them all, and sort."""
+    rows, items = history.row_of_entries(offered.offsets), offered.items
+    allowed = shelf.holds(items) & ~np.isin(items, excluded.everywhere)
+    allowed &= ~history.contains(excluded.offsets, excluded.items, rows, items)
+    rows, items = rows[allowed], items[allowed]
+    scores = (
+        shelf.scoring.pairs(shelf.scoring.place(vectors), shelf.placed, rows, items) + shelf.biases[items]
+    )
+    keys, counts = pack(scores, items), np.bincount(rows, minlength=len(vectors))
+    ranks = np.arange(len(rows)) - history.offsets_of(counts)[rows]
+    return Lists(np.minimum(counts, k), *unpack(keys[np.lexsort((~keys, rows))[ranks < k]]))
+
+
+class BestItems(Search):
+    """The lists of `audience`, which is the scorer's model or has folded-in users in the place of its own."""
+
+    def __init__(
+        self,
+        scorer: Scorer,
+        audience: Fitted,
+        queries: Queries,
+        k: int,
+        exclude_seen: bool = True,
+        candidates: Any = None,
+        exclude: Any = None,
+        unknown: str = "error",
+    ) -> None:
+        super().__init__(queries, k, audience.items, "item", candidates, exclude, unknown)
+        self.scorer, self.audience, self.exclude_seen = scorer, audience, exclude_seen
+        self.shelf = self._narrowed(scorer.items)
+
+    def lists(self, part: slice) -> Lists:
+        rows, audience = self.queries.rows[part], self.audience
+        vectors = audience.user_factors.take(rows, axis=0)
+        if len(rows) and rows[rows.argmin()] < 0:
+            vectors[rows < 0] = 0
+        if not audience.objective.implicit:
+            counts, scores, items = self._unseen(self.shelf, vectors, part)
+            return Lists(counts, scores + user_offsets(audience, rows).repeat(counts), items)
+        if np.count_nonzero(vectors[:, 0]) == len(rows) or (warm := vectors.any(axis=1)).all():
+            return self._unseen(self.shelf, vectors, part)
+        # A zero vector ties every item, so popularity decides. A known user's scores stay at zero.
+        places = np.arange(*part.indices(len(self.queries.rows)))
+        popular = self.popular_lists(places[~warm])
+        popular.scores[(rows[~warm] >= 0).repeat(popular.counts)] = 0
+        return _interleaved(warm, self._unseen(self.shelf, vectors[warm], places[warm]), popular)
+
+    def popular_lists(self, part: slice | np.ndarray) -> Lists:
+        vectors = np.zeros((len(self.queries.rows[part]), 1), np.float32)
+        return self._unseen(self._narrowed(self.scorer.popular), vectors, part)
+
+    def _unseen(self, shelf: Shelf, vectors: np.ndarray, part: slice | np.ndarray) -> Lists:
+        if not self.exclude_seen:
+            return self._ranked(shelf, vectors, part, np.zeros(len(vectors) + 1, np.int64), NO_ITEMS)
+        events = self.audience.events
+        offsets, places = history.spans(events.offsets, self.queries.rows[part])
+        return self._ranked(shelf, vectors, part, offsets, events.items[places])
+
+
+def _interleaved(chosen: np.ndarray, these: Lists, others: Lists) -> Lists:
+    """`these` lists where `chosen` is true, and the `others` in between."""
+    counts = np.empty(len(chosen), np.int64)
+    counts[chosen], counts[~chosen] = these.counts, others.counts
+    mask = chosen.repeat(counts)
+    lists = Lists(counts, np.empty(len(mask), np.float32), np.empty(len(mask), np.int32))
+    lists.scores[mask], lists.scores[~mask] = these.scores, others.scores
+    lists.items[mask], lists.items[~mask] = these.items, others.items
+    return lists
+
+
+class Neighbours(Search):
+    """The nearest by cosine among one side's `directions`. A query without a direction has none."""
+
+    def __init__(
+        self,
+        directions: Shelf,
+        index: Ids,
+        side: str,
+        asked: Any,
+        k: int,
+        candidates: Any,
+        exclude: Any,
+        unknown: str,
+    ) -> None:
+        check_unknown(unknown, ("error", "skip"))
+        ids, rows = Queries.of(index, asked, side, unknown)
+        directed = directions.vectors[rows].any(axis=1)
+        super().__init__(Queries(ids[directed], rows[directed]), k, index, side, candidates, exclude, unknown)
+        self.shelf = self._narrowed(directions)
+
+    def lists(self, part: slice) -> Lists:
+        rows = self.queries.rows[part].astype(np.int32)
+        lists = self._ranked(self.shelf, self.shelf.vectors[rows], part, np.arange(len(rows) + 1), rows)
+        return lists._replace(scores=np.maximum(np.minimum(lists.scores, 1), -1))

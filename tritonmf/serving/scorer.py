@@ -1,0 +1,136 @@
+"""A fitted model on a scoring backend, with everything that is worth deriving only once."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tritonmf.layout.catalog import norms_of
+from tritonmf.protocols.scoring import NO_ITEM, Catalog, Exclusions, Scoring
+from tritonmf.serving.folding import RowSolver
+from tritonmf.serving.history import tally
+from tritonmf.serving.state import Fitted
+
+
+class Shelf:
+    """The items that one kind of list is drawn from."""
+
+    def __init__(
+        self, scoring: Scoring, vectors: np.ndarray, biases: np.ndarray, members: np.ndarray
+    ) -> None:
+        self.scoring, self.vectors, self.biases, self.members = scoring, vectors, biases, members
+
+    @cached_property
+    def placed(self) -> Any:
+        return self.scoring.place(self.vectors)
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return self.scoring.catalog(self.vectors, self.biases, self.members)
+
+    def holds(self, items: np.ndarray) -> np.ndarray:
+        """Whether each item is a member."""
+        return self.members.searchsorted(items, side="right") > self.members.searchsorted(items)
+
+    def only(self, items: np.ndarray) -> Shelf:
+        """The members among some ascending int32 items."""
+        return Shelf(self.scoring, self.vectors, self.biases, items[self.holds(items)])
+
+    def top_k(self, queries: np.ndarray, k: int, excluded: Exclusions) -> np.ndarray:
+        """Keys [queries, k], with k cut to the number of members."""
+        if len(self.members) == 0 or len(queries) == 0:
+            return np.full((len(queries), min(k, len(self.members))), NO_ITEM)
+        return self._catalog.top_k(queries, min(k, len(self.members)), excluded)
+
+
+class Scorer:
+    """It serves one `Fitted`, so nothing cached here goes stale. Threads may share it."""
+
+    def __init__(self, fitted: Fitted, scoring: Scoring) -> None:
+        self.fitted, self.scoring = fitted, scoring
+
+    def successor(self, fitted: Fitted) -> Scorer:
+        """The scorer after an update. If no item changed, it keeps what was derived from the items alone."""
+        scorer = Scorer(fitted, self.scoring)
+        if fitted.item_factors is self.fitted.item_factors and len(self.fitted.events):
+            kept = ("empty_items", "items", "item_directions", "user_solver")
+            vars(scorer).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        return scorer
+
+    def predict(self, users: np.ndarray, items: np.ndarray, clip: bool) -> np.ndarray:
+        """The score of each pair of rows. Where either is -1, it is the baseline's."""
+        fitted = self.fitted
+        known_users, known_items = users >= 0, items >= 0
+        known = known_users & known_items
+        chosen = slice(None) if known.all() else known
+        scores = np.zeros(len(users), np.float32)
+        scores[chosen] = self.scoring.pairs(
+            self._placed_users, self.items.placed, users[chosen], items[chosen]
+        )
+        if not fitted.objective.implicit:
+            scores += fitted.item_biases[items] * known_items
+            scores += user_offsets(fitted, users)
+        elif not known_users.all():
+            strangers = known_items & ~known_users
+            scores[strangers] = self.popular.biases[items[strangers]]
+        return scores.clip(*fitted.value_range, out=scores) if clip and fitted.value_range else scores
+
+    @cached_property
+    def _placed_users(self) -> Any:
+        return self.scoring.place(self.fitted.user_factors)
+
+    @cached_property
+    def empty_items(self) -> np.ndarray:
+        """True for an item that the model knows nothing about: no entries, a zero vector and no bias."""
+        fitted = self.fitted
+        empty = (fitted.item_factors[:, 0] == 0) & (fitted.item_biases == 0)
+        empty[empty] = ~fitted.item_factors[empty].any(axis=1)
+        if empty.any():
+            empty &= tally(fitted.events.items, len(empty)) == 0
+        return empty
+
+    @cached_property
+    def items(self) -> Shelf:
+        """What `recommend` lists. An empty item's score of zero would outrank every negative one."""
+        fitted = self.fitted
+        listed = ~self.empty_items if len(fitted.events) else np.ones(len(fitted.items), bool)
+        return Shelf(self.scoring, fitted.item_factors, fitted.item_biases, _numbers(listed))
+
+    @cached_property
+    def popular(self) -> Shelf:
+        """The same items with no vectors, and as their biases the share of users who prefer each."""
+        fitted = self.fitted
+        events = fitted.events.merged(fitted.duplicates)
+        preferred = events.items if events.values is None else events.items[events.values > 0]
+        shares = tally(preferred, len(fitted.items)) / max(1, np.count_nonzero(np.diff(events.offsets)))
+        vectors = np.zeros((len(shares), 1), np.float32)
+        return Shelf(self.scoring, vectors, shares.astype(np.float32), self.items.members)
+
+    @cached_property
+    def item_directions(self) -> Shelf:
+        return self._directions(self.fitted.item_factors)
+
+    @cached_property
+    def user_directions(self) -> Shelf:
+        return self._directions(self.fitted.user_factors)
+
+    def _directions(self, vectors: np.ndarray) -> Shelf:
+        """Unit vectors, whose products are cosines. A zero vector has no direction."""
+        norms = norms_of(vectors)[:, None]
+        units = np.divide(vectors, norms, out=np.zeros_like(vectors), where=norms > 0)
+        return Shelf(self.scoring, units, np.zeros(len(units), np.float32), _numbers(norms > 0))
+
+    @cached_property
+    def user_solver(self) -> RowSolver:
+        return RowSolver(self.fitted, self.fitted.item_factors, self.fitted.item_biases)
+
+
+def user_offsets(fitted: Fitted, users: np.ndarray) -> np.ndarray:
+    """What a user adds to every rating: the mean, and the bias unless the row is -1."""
+    return fitted.user_biases[users] * (users >= 0) + np.float32(fitted.objective.mean)
+
+
+def _numbers(mask: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(mask).astype(np.int32)
