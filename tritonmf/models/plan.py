@@ -22,7 +22,7 @@ class Plan(Record):
         settings = ("solver", "schedule", "learning_rate", "precision", "confidence", "alpha")
         lines = {
             "device": f"{self.device} ({self.hardware})",
-            "data": f"{self.users:,} users × {self.items:,} items, {self.entries:,} entries"
+            "data": f"{self.user_count:,} users × {self.item_count:,} items, {self.entry_count:,} entries"
             + (f" after merging {self.merged:,} repeats" if self.merged else ""),
             "placement": self.placement,
             "settings": ", ".join(f"{name} {_short(self[name])}" for name in settings if name in self),

@@ -138,7 +138,7 @@ def _iterate(
 
 def _previous(model: Model) -> Fitted | None:
     """What a warm start begins from: nothing, if the model has not been fitted yet."""
-    previous = vars(model).get("_fitted")
+    previous = getattr(model, "_fitted", None)
     if previous is not None and previous.user_factors.shape[1] != model.factors:
         raise ValueError(
             f"warm_start needs the fitted model's {previous.user_factors.shape[1]} factors, not {model.factors}"
@@ -166,9 +166,9 @@ def _plan(device: str, workload: Workload, choice: Choice, solver: Solver) -> di
     return {
         "device": device,
         "hardware": task.backend.hardware.name,
-        "users": profile.users,
-        "items": profile.items,
-        "entries": profile.entries,
+        "user_count": profile.users,
+        "item_count": profile.items,
+        "entry_count": profile.entries,
         "merged": len(workload.events) - profile.entries,
         "placement": task.placement.description,
         "precision": choice.case.precision,

@@ -9,7 +9,8 @@ from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import as_interactions
 from tritonmf.devices import scoring_backend
 from tritonmf.models.plan import Record
-from tritonmf.serving.evaluation import evaluate
+from tritonmf.serving.evaluation import Holdout
+from tritonmf.serving.scorer import Scorer
 from tritonmf.serving.state import Fitted
 
 ERRORS = ("rmse", "mae")
@@ -33,6 +34,7 @@ class Validation:
         if not implicit and self.data.values is None:
             raise ValueError("the validation data has no values to compare ratings with")
         self._scoring = scoring_backend(device)
+        self._holdout: Holdout | None = None
 
     def require_overlap(self, users: Ids, items: Ids) -> None:
         known_users = users.find(self.data.user_index)[self.data.user_codes] >= 0
@@ -40,7 +42,8 @@ class Validation:
             raise ValueError("no validation entry has both its user and its item in the training data")
 
     def measure(self, fitted: Fitted) -> float:
-        return float(evaluate(fitted, self._scoring, self.data, self._k, "skip")[self._name])
+        self._holdout = self._holdout or Holdout(fitted, self.data, self._k, "skip")
+        return float(self._holdout.metrics(Scorer(fitted, self._scoring))[self._name])
 
     def improves(self, record: Record, best: Record | None) -> bool:
         if best is None:
