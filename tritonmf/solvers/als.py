@@ -20,7 +20,7 @@ from tritonmf.solvers.base import Solver, Task
 from tritonmf.solvers.basis import balanced_basis
 
 # See `HalfStep.tolerance`.
-CG_TOLERANCE = 0.1
+CG_TOLERANCE = 0.03
 
 # In standard units. It keeps a row with fewer entries than factors solvable under `regularization=0`.
 LEAST_PENALTY = Penalty(constant=1e-6, per_entry=1e-7)
