@@ -1,0 +1,133 @@
+"""CCD++ (Yu, Hsieh, Si and Dhillon, ICDM 2012): coordinate descent, one rank-one term at a time.
+
+The biases are two more terms, each with one side held at ones.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from tritonmf.layout.rows import CompressedRows
+from tritonmf.objective import Penalty
+from tritonmf.protocols.backend import Side
+from tritonmf.protocols.ccd import ENTERING, GAIN_ROWS, LEAVING, CcdKernels, Term, Visit
+from tritonmf.scale.placement import Block
+from tritonmf.solvers.als import LEAST_PENALTY
+from tritonmf.solvers.base import Solver, Task
+
+# A term gets another round while its last one gained this share of the sweep's best round.
+WORTHWHILE = 0.1
+
+
+@dataclass(frozen=True)
+class _Half:
+    """One side, its orientation of the entries, and its buffers."""
+
+    name: str
+    side: Side
+    rows: CompressedRows
+    blocks: Iterable[Block]
+    counts: Tensor
+    term: Term
+    sums: Tensor
+    gains: Tensor
+
+
+class CcdSolver(Solver):
+    kernels: CcdKernels
+
+    def __init__(self, task: Task, inner_iterations: int) -> None:
+        super().__init__(task)
+        self._inner_iterations = inner_iterations
+        spread = task.case.factors**-0.5
+        self.users = self.new_side("user", self.kernels.stride, spread, spread * task.case.nonnegative)
+        self.items = self.new_side("item", self.kernels.stride)
+        user_groups, item_groups = (math.ceil(count / GAIN_ROWS) for count in task.matrix.shape)
+        self._gains = self.users.factors.new_zeros(user_groups + item_groups)
+        self._users = self._half("user", self.users, task.matrix.by_user, self._gains[:user_groups])
+        self._items = self._half("item", self.items, task.matrix.by_item, self._gains[user_groups:])
+        self._one, self._best_gain = self._gains.new_ones(()), self._gains.new_zeros(())
+        self._always, self._paying = self._one.bool(), self._one.bool()
+
+    def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
+        return {"sweep": partial(self._sweep, penalty_factor)}
+
+    def _half(self, name: str, side: Side, rows: CompressedRows, gains: Tensor) -> _Half:
+        placement, count = self.task.placement, rows.row_count
+        blocks = placement.blocks(name, rows, self.kernels.schedule, written=("residuals",))
+        counts = placement.counts(name, rows).to(gains)
+        term = Term(gains.new_zeros(count, 2), gains.new_zeros(count))
+        return _Half(name, side, rows, blocks, counts, term, gains.new_zeros(count, 2), gains)
+
+    def _sweep(self, penalty_factor: float) -> None:
+        objective, users, items = self.task.objective, self._users, self._items
+
+        def penalties(penalty: Penalty, half: _Half) -> Tensor:
+            return penalty.of(half.counts).maximum(LEAST_PENALTY.of(half.counts)) * penalty_factor
+
+        # Starting each sweep from true residuals ends all drift, and makes the factors a fit's whole state.
+        self._set_residuals(users, items)
+        self._set_residuals(items, users)
+        if objective.bias_penalty is not None:
+            self._fit_biases(items, users, penalties(objective.bias_penalty, items))
+            self._fit_biases(users, items, penalties(objective.bias_penalty, users))
+        both = [penalties(objective.standard_penalty, half) for half in (users, items)]
+        self._best_gain.zero_()
+        for index in range(self.task.case.factors):
+            self._fit_term(index, *both)
+
+    def _set_residuals(self, solved: _Half, fixed: _Half) -> None:
+        for block in solved.blocks:
+            block.schedule.residuals.copy_(solved.rows.slice(block.first, block.last).values)
+            self.kernels.subtract_scores(
+                block.schedule, solved.side.slice(block.first, block.last), fixed.side
+            )
+        solved.term.current.zero_()
+
+    def _fit_biases(self, solved: _Half, fixed: _Half, penalties: Tensor) -> None:
+        assert solved.side.biases is not None
+        _take_up(solved.term, solved.side.biases)
+        _take_up(fixed.term, self._one)
+        self._sum(fixed, solved, Visit.FIRST, self._always)  # only for its handover
+        self._update(solved, fixed, Visit.FIRST, penalties, -math.inf, self._always)
+        solved.side.biases.copy_(solved.term.current)
+
+    def _fit_term(self, index: int, user_penalties: Tensor, item_penalties: Tensor) -> None:
+        users, items, least = self._users, self._items, 0.0 if self.task.case.nonnegative else -math.inf
+        for half in (users, items):
+            _take_up(half.term, half.side.factors[:, index])
+        self._update(items, users, Visit.FIRST, item_penalties, least, self._always)
+        self._update(users, items, Visit.SECOND, user_penalties, least, self._always)
+        for _ in range(self._inner_iterations - 1):
+            # The verdict stays on the device. A skipped round leaves the gains, and so the verdict, as they were.
+            gain = self._gains.sum()
+            torch.maximum(self._best_gain, gain, out=self._best_gain)
+            torch.gt(gain, self._best_gain * WORTHWHILE, out=self._paying)
+            self._update(items, users, Visit.AGAIN, item_penalties, least, self._paying)
+            self._update(users, items, Visit.AGAIN, user_penalties, least, self._paying)
+        for half in (users, items):
+            half.side.factors[:, index] = half.term.current
+
+    def _update(
+        self, solved: _Half, fixed: _Half, visit: Visit, penalties: Tensor, least: float, active: Tensor
+    ) -> None:
+        self._sum(solved, fixed, visit, active)
+        self.task.placement.share(solved.name, solved.sums)
+        self.kernels.solve_term(solved.sums, penalties, least, solved.term.current, solved.gains, active)
+
+    def _sum(self, solved: _Half, fixed: _Half, visit: Visit, active: Tensor) -> None:
+        for block in solved.blocks:
+            term, sums = solved.term.slice(block.first, block.last), solved.sums[block.first : block.last]
+            self.kernels.sum_term(block.schedule, term, fixed.term, visit, sums, active)
+
+
+def _take_up(term: Term, values: Tensor) -> None:
+    term.handover[:, LEAVING] = term.current
+    term.current.copy_(values)
+    term.handover[:, ENTERING] = term.current
