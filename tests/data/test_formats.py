@@ -82,7 +82,7 @@ def test_a_compressed_file_cut_short_is_refused(compression, saved):
         (b"%%MatrixMarket matrix coordinate real general\n2 2 1\n3 1 1\n", "Line 3"),
         (b"%%MatrixMarket matrix coordinate complex general\n2 2 1\n1 1 1 1\n", "complex"),
         (NETFLIX.replace(",4,", ",x,").encode(), "line 6: the value 'x'"),
-        (b"\x89PNG\r\n" + bytes(99), "not delimited text"),
+        (b"\x89PNG\r\n" + bytes(range(99)), "not delimited text"),
     ],
     ids=range(10),
 )

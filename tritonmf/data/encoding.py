@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tritonmf.cpu.threads import run_chunks
 from tritonmf.data.columns import EntryError, as_column, chunks, is_text, take
 
 if TYPE_CHECKING:
@@ -45,30 +46,37 @@ def _integers(column: np.ndarray, name: str) -> np.ndarray:
 def _encode_integers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(column) == 0:
         return np.empty(0, np.int64), np.empty(0, np.int32)
-    low, high = int(column.min()), int(column.max())
-    # A table over the range is several times quicker than hashing, and at 5 bytes a slot it stays
+    return encode_pieces([column[part] for part in chunks(len(column))], column)
+
+
+def encode_pieces(pieces: list[np.ndarray], whole: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """`encode` for integers in pieces. If they are parts of `whole`, that may serve as the codes."""
+    low, high = min(int(piece.min()) for piece in pieces), max(int(piece.max()) for piece in pieces)
+    starts = np.cumsum([0, *map(len, pieces)]).tolist()
+    # A table over the range is several times quicker than hashing. At 5 bytes a slot, a large one stays
     # within 2.5 bytes an entry.
-    slots = min(max(len(column) // 2, min(16 * len(column), 1 << 24), 1 << 12), MOST_IDS)
-    if high < 2**63 and high - low < slots:
-        return _encode_by_table(column, low, high)
-    return _encode_by_hash(column)
+    slots = min(max(starts[-1] // 2, min(16 * starts[-1], 1 << 24), 1 << 12), MOST_IDS)
+    if high >= 2**63 or high - low >= slots:
+        return _encode_by_hash(np.concatenate(pieces) if whole is None else whole)
 
+    def slots_of(place: int) -> np.ndarray:
+        return np.subtract(pieces[place], low, dtype=np.int64, casting="unsafe")
 
-def _encode_by_table(column: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
-    def slots(part: slice) -> np.ndarray:
-        return np.subtract(column[part], low, dtype=np.int64, casting="unsafe")
+    def mark(place: int) -> None:
+        present[slots_of(place)] = True
+
+    def look_up(place: int) -> None:
+        table.take(slots_of(place), out=codes[starts[place] : starts[place + 1]], mode="clip")
 
     present = np.zeros(high - low + 1, bool)
-    for part in chunks(len(column)):
-        present[slots(part)] = True
+    run_chunks(mark, len(pieces))
     distinct = np.flatnonzero(present) + low
-    if low == 0 and len(distinct) == len(present):
-        return distinct, np.ascontiguousarray(column, np.int32)
+    if whole is not None and low == 0 and len(distinct) == len(present):
+        return distinct, np.ascontiguousarray(whole, np.int32)
     table = np.cumsum(present, dtype=np.int32)
     table -= 1
-    codes = np.empty(len(column), np.int32)
-    for part in chunks(len(column)):
-        codes[part] = table.take(slots(part))
+    codes = np.empty(starts[-1], np.int32)
+    run_chunks(look_up, len(pieces))
     return distinct, codes
 
 
@@ -101,8 +109,8 @@ def _encode_arrow(column: pa.ChunkedArray, name: str) -> tuple[np.ndarray | pa.A
     blank = pc.fill_null(pc.equal(pc.utf8_trim_whitespace(categories), ""), True)
     if pc.any(blank).as_py():
         raise EntryError(f"the {name} is empty.", take(blank.to_numpy(zero_copy_only=False), codes).argmax())
-    distinct = pc.unique(categories).sort()
-    return distinct, take(pc.index_in(categories, distinct).to_numpy(), codes)
+    rank = pc.rank(categories, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    return categories.take(np.unique(rank, return_index=True)[1]), take(rank, codes)
 
 
 def _plain_ids(column: Any, name: str) -> Any:

@@ -91,8 +91,8 @@ class Roles:
 
 
 def plain(name: str) -> str:
-    """A name without letter case, punctuation or RecBole's type: `User_ID:token` is `userid`."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
+    """A name without case, punctuation, a bracketed unit or RecBole's type: `User_ID:token` is `userid`."""
+    return re.sub(r":(token|float)(_seq)?$|(?<=.)[(\[].*[)\]]$|[\W_]", "", name.strip().casefold())
 
 
 def is_usual(name: str) -> bool:
@@ -114,6 +114,7 @@ def by_position(columns: list[list[str]], choices: dict[str, Choice]) -> Roles:
 
     A column of times is never taken for the values.
     """
+    from tritonmf.data.dates import is_date
     from tritonmf.data.numerals import is_number
 
     width = len(columns)
@@ -121,7 +122,11 @@ def by_position(columns: list[list[str]], choices: dict[str, Choice]) -> Roles:
     free = [position for position in range(width) if position not in found.values()]
     for role in ("user", "item"):
         if role not in found:
-            found[role] = free.pop(0) if free else None
+            found[role] = place = free.pop(0) if free else None
+            if place is not None and columns[place] and all(map(is_date, columns[place][:20])):
+                raise ValueError(
+                    f"Column {place} holds dates, not {role}s. Give user= and item= as positions."
+                )
     times = [position for position in free if look_like_times(columns[position][:20])]
     others = [position for position in free if position not in times]
     if (

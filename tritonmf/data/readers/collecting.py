@@ -27,6 +27,8 @@ def plain_integers(text: pa.Array) -> np.ndarray | None:
     characters = np.frombuffer(data, np.uint8)[: offsets[-1]]
     if characters.min() < ord("0") or characters.max() > ord("9"):
         return None
+    if len(characters) == len(text):
+        return characters - np.uint8(ord("0"))
     if ((characters.take(offsets[:-1]) == ord("0")) & (lengths > 1)).any():
         return None
     try:
@@ -38,16 +40,19 @@ def plain_integers(text: pa.Array) -> np.ndarray | None:
 def joined(pieces: list[np.ndarray]) -> np.ndarray:
     """The pieces end to end. The list is emptied, and their memory goes back to the system."""
     whole = np.concatenate(pieces)
+    _release(pieces)
+    return whole
+
+
+def _release(pieces: list[np.ndarray]) -> None:
     pieces.clear()
     pa.default_memory_pool().release_unused()
-    return whole
 
 
 class IdColumn:
     """Ids, which are integers only if every one of them reads back the same."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self) -> None:
         self.waiting: list[Piece] = []
         self.waiting_strings = 0
         self.known = pa.array([], pa.large_string())
@@ -56,6 +61,9 @@ class IdColumn:
     def add(self, piece: Piece) -> None:
         self.waiting.append(piece)
         self.waiting_strings += 0 if isinstance(piece, np.ndarray) else len(piece)
+
+    def catch_up(self) -> None:
+        """Turn the waiting strings into codes, if there are enough to pay for hashing the known ids again."""
         if self.waiting_strings > max(FEWEST_WAITING, 4 * len(self.known)):
             self._encode_waiting()
 
@@ -69,12 +77,15 @@ class IdColumn:
         self.waiting, self.waiting_strings = [], 0
 
     def finish(self) -> tuple[Ids, np.ndarray]:
+        """The ids and the codes of all that was added."""
         if not self.codes and not self.waiting_strings:
-            return Ids.encode(joined(self.waiting), self.name)
+            distinct, codes = encoding.encode_pieces(self.waiting)
+            _release(self.waiting)
+            return Ids.of(distinct), codes
         if self.waiting:
             self._encode_waiting()
         numbers = encoding.integers_as_written(self.known)
-        ids, rank = Ids.encode(self.known if numbers is None else numbers, self.name)
+        ids, rank = Ids.encode(self.known if numbers is None else numbers)
         return ids, take(rank, joined(self.codes))
 
 

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 # Parsed as one task. Larger blocks fall out of the cache and share a small file among fewer threads.
@@ -107,7 +108,7 @@ class File:
             if text:
                 text = _line_feeds(text)
                 yield Block(text, line)
-                line += text.count(b"\n")
+                line += _count(text, "\n")
         if rest.strip(b"\x1a"):
             yield Block(_line_feeds(rest.rstrip(b"\x1a") + b"\n"), line)
 
@@ -143,6 +144,11 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
+def _count(text: bytes, character: str) -> int:
+    # Several times quicker than bytes.count, and it lets other threads run.
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
+
+
 def _line_feeds(text: bytes) -> bytes:
     """Line feeds for the bare carriage returns of a file that has no other line ends."""
     return (
@@ -155,7 +161,7 @@ def _line_feeds(text: bytes) -> bytes:
 def _last_record_end(text: bytes) -> int:
     ending = b"\n" if b"\n" in text else b"\r"
     last = end = text.rfind(ending) + 1
-    quotes = text.count(b'"', 0, end) if b'"' in text else 0
+    quotes = _count(text[:end], '"') if b'"' in text else 0
     for _ in range(MOST_LINES_IN_FIELD):
         if quotes % 2 == 0:
             return end or last

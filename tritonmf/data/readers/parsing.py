@@ -68,7 +68,7 @@ class Parser:
             csv.ParseOptions(delimiter=self.layout.dialect.delimiter, newlines_in_values=b'"' in text),
             csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
         )
-        fields = {role: table[str(place)].combine_chunks() for role, place in used.items()}
+        fields = {role: _whole(table[str(place)]) for role, place in used.items()}
         if any(pc.any(pc.not_equal(table[place], b"")).as_py() for place in spare):
             raise EntryError("a field is under no column.", 0)
         name = names[used["user"]].encode()
@@ -101,15 +101,23 @@ class Parser:
     def _converted(self, fields: dict[str, pa.Array]) -> dict[str, Piece]:
         if len(fields["user"]) == 0:
             return {}
-        text = {role: _decoded(column) for role, column in fields.items()}
-        pieces = {role: _ids(text[role], role) for role in ("user", "item")}
+        pieces = {role: _ids(fields[role], role) for role in ("user", "item")}
+        text = {role: _decoded(column) for role, column in fields.items() if role not in pieces}
         if "value" in text:
             doubt_points = self.layout.dialect.separator == ";"
-            pieces["value"] = as_values(numerals.numbers(text["value"], "value", self.decimal, doubt_points))
+            numbers = plain_integers(text["value"])
+            if numbers is None:
+                numbers = numerals.numbers(text["value"], "value", self.decimal, doubt_points)
+            pieces["value"] = as_values(numbers)
         if "time" in text:
             times = regular_times(text["time"])
             pieces["time"] = text["time"] if times is None else times
         return pieces
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    # combine_chunks copies even a single chunk, which costs a tenth of the whole read.
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _decoded(column: pa.Array) -> pa.Array:
@@ -122,10 +130,10 @@ def _decoded(column: pa.Array) -> pa.Array:
         raise EntryError(f"{quoted(shown)} is not UTF-8. {advice}", position) from None
 
 
-def _ids(text: pa.Array, role: str) -> Piece:
-    if (numbers := plain_integers(text)) is not None:
+def _ids(column: pa.Array, role: str) -> Piece:
+    if (numbers := plain_integers(column)) is not None:
         return numbers
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(_decoded(column))
     if (position := pc.index(text, "").as_py()) >= 0:
         raise EntryError(f"the {role} id is empty.", position)
     return text

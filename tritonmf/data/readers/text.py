@@ -15,7 +15,7 @@ from tritonmf.data.readers.options import Options
 from tritonmf.data.readers.parsing import Parser
 from tritonmf.data.readers.sniffing import Layout, sniff
 
-BLOCKS_PER_THREAD = 16
+BLOCKS_PER_THREAD = 32
 
 
 def read_text(
@@ -32,12 +32,12 @@ def read_text(
     if options.decimal is None and layout.roles.value is not None:
         parser = Parser(layout, parser.evident_mark(first))
 
-    users, items = IdColumn("user id"), IdColumn("item id")
+    users, items = IdColumn(), IdColumn()
     values: list[Piece] = []
     times: list[Piece] = []
     destinations = {"user": users.add, "item": items.add, "value": values.append, "time": times.append}
     counts = []
-    for pieces in _parsed(parser, chain([first], blocks)):
+    for pieces in _parsed(parser, chain([first], blocks), [users.catch_up, items.catch_up]):
         counts.append(len(pieces.get("user", ())))
         for role in list(pieces):
             destinations[role](pieces.pop(role))
@@ -53,12 +53,20 @@ def read_text(
     return Entries(user_index, item_index, user_codes, item_codes, all_values, all_times, layout.report)
 
 
-def _parsed(parser: Parser, blocks: Iterator[Block]) -> Iterator[dict[str, Piece]]:
-    """Each block's pieces, in order. One thread reads or decompresses while the others parse."""
+def _parsed(
+    parser: Parser, blocks: Iterator[Block], chores: list[Callable[[], None]]
+) -> Iterator[dict[str, Piece]]:
+    """Each block's pieces, in order. One thread reads or decompresses while the others parse.
+
+    The chores run once in each round, beside the parsing.
+    """
     numbered = enumerate(blocks)
     lock = threading.Lock()
 
-    def parse_next(_: int) -> tuple[int, dict[str, Piece] | ValueError] | None:
+    def work(task: int) -> tuple[int, dict[str, Piece] | ValueError] | None:
+        if task < len(chores):
+            chores[task]()
+            return None
         with lock:
             number, block = next(numbered, (0, None))
         if block is None:
@@ -69,7 +77,7 @@ def _parsed(parser: Parser, blocks: Iterator[Block]) -> Iterator[dict[str, Piece
             # Kept for its turn, so that the first bad line is the one reported.
             return number, _with_origin(error, block)
 
-    while results := dict(filter(None, run_chunks(parse_next, BLOCKS_PER_THREAD * thread_count()))):
+    while results := dict(filter(None, run_chunks(work, BLOCKS_PER_THREAD * thread_count()))):
         for _, result in sorted(results.items()):
             if isinstance(result, ValueError):
                 raise result
