@@ -61,7 +61,7 @@ class TritonBackend(Backend):
 
     @contextmanager
     def counting_compilation(self) -> Iterator[None]:
-        """Add to `compile_seconds` the time from a miss in Triton's kernel cache to the end of that launch."""
+        """Add to `compile_seconds` the time from a miss in the kernel cache to the end of that launch."""
         thread, earlier = threading.get_ident(), knobs.runtime.jit_cache_hook
 
         def on_miss(**details: Any) -> bool | None:

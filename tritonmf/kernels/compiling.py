@@ -83,6 +83,23 @@ class CompiledKernel:
             return 32 * max(map(int, words), default=1)
         return max(map(int, re.findall(r"\bLDG\S*\.(64|128|256)\b", self.disassembly)), default=32)
 
+    @property
+    def overwrites_operand(self) -> bool:
+        """Whether a prefetch may land in shared memory that a tensor-core product is still reading.
+
+        On sm_90 Triton lets a loop's last product run on into the next tile, and keeps a spare buffer for
+        that only if the tile feeds products alone. A tile that is also read into registers gets none, and is
+        refilled at once. Neither the interpreter nor the compiler objects.
+        """
+        code = self.stages["ttgir"]
+        views = dict(re.findall(r"(%\w+) = ttg\.memdesc_trans (%\w+)", code))
+        for wait in re.finditer(r"warp_group_dot_wait ([^{]*)\{pendings = [1-9]", code):
+            operands = {views.get(name, name) for name in re.findall(r"%\w+", wait[1])}
+            rest_of_loop = code[wait.end() :].partition("scf.yield")[0]
+            if operands & set(re.findall(r"async_copy_global_to_local %\w+, (%\w+)", rest_of_loop)):
+                return True
+        return False
+
     @cached_property
     def _resources(self) -> str:
         return self.disassembly if self._amd else self._read_cubin(knobs.nvidia.cuobjdump.path, "-res-usage")

@@ -1,0 +1,162 @@
+"""The Triton launcher of `protocols/als.py`: each class of rows goes to its kernel in `kernels/rows/`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tritonmf.configs.case import Case, Hardware
+from tritonmf.configs.triton_als import WIDEST_GRAM, Config, is_subspace, is_wide
+from tritonmf.kernels.launching import launch
+from tritonmf.kernels.rows.arguments import Entries, Fixed, Form, Partials, Solved, root_units
+from tritonmf.kernels.rows.cholesky import solve_by_cholesky, sum_groups
+from tritonmf.kernels.rows.dual import solve_dual
+from tritonmf.kernels.rows.fused import solve_fused
+from tritonmf.kernels.rows.gram_free import solve_gathered, solve_regathered
+from tritonmf.kernels.rows.slabs import solve_partials, write_partials
+from tritonmf.kernels.rows.subspace import solve_subspace
+from tritonmf.layout.classes import ROW, Batch, classify, cut_into_batches, row_spans
+from tritonmf.layout.rows import CompressedRows
+from tritonmf.protocols.als import MOST_CG_STEPS, SUBSPACE_WIDTH, HalfStep, Unknowns
+
+
+@dataclass(frozen=True)
+class Route:
+    """A kernel that solves whole rows, one in each program, of up to `longest` entries."""
+
+    kernel: Any
+    longest: int
+    options: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A block's rows, in classes."""
+
+    rows: CompressedRows
+    root_units: Tensor | None
+    empty: Tensor  # int64: the rows with no entries
+    classes: tuple[Tensor, ...]  # spans, for each route
+    batches: tuple[Batch, ...]  # the rows whose Grams go through memory
+
+    @property
+    def entries(self) -> Entries:
+        return Entries(self.rows.columns, self.rows.values, self.root_units)
+
+
+class Kernels:
+    """Only `schedule` waits for the device."""
+
+    def __init__(self, case: Case, config: Config, hardware: Hardware) -> None:
+        self.case, self.config = case, config
+        self.stride = -(-case.factors // 8) * 8
+        steps = (config.cg_steps or MOST_CG_STEPS) if case.method == "cg" else 0
+        flags = case.implicit, case.weighted, case.biases
+        self.form = Form(case.factors, self.stride, case.padded_factors, *flags, steps)
+        self.routes = _routes(case, config)
+        size = case.factors + case.biases
+        self.capacity = max(1, (config.batch_mib << 20) // (4 * size * (size + 1)))  # Grams in a batch
+
+    def schedule(self, rows: CompressedRows) -> Schedule:
+        return self.schedule_spans(rows, row_spans(rows))
+
+    def schedule_spans(self, rows: CompressedRows, spans: Tensor) -> Schedule:
+        """The schedule of some of a block's rows."""
+        empty, *classes, rest = classify(spans, [0, *(route.longest for route in self.routes)])
+        batches = cut_into_batches(rest, self.config.slab_entries, self.capacity)
+        units = root_units(rows) if self.case.weighted else None
+        return Schedule(rows, units, empty[:, ROW].contiguous(), tuple(classes), batches)
+
+    def stage(self, step: HalfStep) -> Fixed:
+        fixed = Fixed.of(step, self.case.precision)
+        return fixed._replace(tolerance=0.0) if self.config.cg_steps else fixed
+
+    def solve_rows(self, schedule: Schedule, staged: Fixed, unknowns: Unknowns) -> None:
+        solved = Solved.of(unknowns)
+        for table in (solved.out, solved.out_biases):
+            if table is not None:
+                table.index_fill_(0, schedule.empty, 0)
+        for batch in schedule.batches:
+            partials = self.write_partials(batch.slabs, schedule.entries, staged, self.config.half_grams)
+            self.solve_partials(batch.groups, partials, staged, solved)
+        for route, spans in zip(self.routes, schedule.classes, strict=True):
+            arguments = [spans, schedule.entries, staged, solved]
+            if route.kernel is solve_subspace:
+                arguments.append(solved.out.new_empty(schedule.rows.entry_count))
+            launch(route.kernel, (len(spans),), *arguments, self.form, **route.options)
+
+    def accumulate_grams(self, schedule: Schedule, staged: Fixed, grams: Tensor, right: Tensor) -> None:
+        for groups, slabs in self._all_batches(schedule):
+            partials = sum_groups(self.write_partials(slabs, schedule.entries, staged), groups)
+            grams.index_add_(0, groups[:, ROW], partials.grams)
+            right.index_add_(0, groups[:, ROW], partials.right)
+
+    def write_partials(self, slabs: Tensor, entries: Entries, staged: Fixed, half: bool = False) -> Partials:
+        """A partial Gram for each slab."""
+        config, block = self.config, min(self.form.width, WIDEST_GRAM)
+        partials = Partials.empty(len(slabs), self.form, slabs.device, half)
+        launch(
+            write_partials,
+            (len(slabs) * (-(-self.form.rank // block)) ** 2,),
+            slabs,
+            entries,
+            staged,
+            partials,
+            self.form,
+            TILE=config.slab_tile_entries,
+            BLOCK=block,
+            num_warps=config.slab_warps,
+            num_stages=config.slab_stages,
+            maxnreg=config.slab_register_cap,
+        )
+        return partials
+
+    def solve_partials(self, groups: Tensor, partials: Partials, staged: Fixed, solved: Solved) -> None:
+        """Sum and solve rows. `groups` gives each row's span of `partials`, and together they cover it in order."""
+        if self.config.library_solve or is_wide(self.case):
+            solve_by_cholesky(groups[:, ROW], sum_groups(partials, groups), staged, solved, self.form)
+        else:
+            options = {"num_warps": self.config.slab_warps, "num_stages": 1}
+            launch(solve_partials, (len(groups),), groups, partials, staged, solved, self.form, **options)
+
+    def _all_batches(self, schedule: Schedule) -> Iterator[tuple[Tensor, Tensor]]:
+        """(groups, slabs) for every row that has entries. A row that is not cut is its own slab."""
+        for batch in schedule.batches:
+            yield batch.groups, batch.slabs
+        for spans in filter(len, schedule.classes):
+            for part in spans.split(self.capacity):
+                yield part, part
+
+
+def _routes(case: Case, config: Config) -> list[Route]:
+    """The kernels for whole rows, shortest rows first. Short rows have a class for each power of two."""
+    main = {
+        "TILE": config.tile_entries,
+        "num_warps": config.warps,
+        "num_stages": config.stages,
+        "maxnreg": config.register_cap,
+    }
+    if is_subspace(case):
+        return [Route(solve_subspace, torch.iinfo(torch.int64).max, main | {"BLOCK": SUBSPACE_WIDTH})]
+
+    def short(tile: int, width: int) -> dict[str, int]:
+        warps = min(max(tile * width // (32 * config.thread_elements), 1), 8)
+        return {"TILE": tile, "num_warps": warps, "num_stages": 1}
+
+    routes = []
+    for tile in (16, 32, 64, 128):
+        if tile <= config.dual_entries:
+            options = short(tile, max(tile, config.dual_chunk)) | {"CHUNK": config.dual_chunk}
+            routes.append(Route(solve_dual, tile, options))
+        elif tile <= config.gathered_entries:
+            routes.append(Route(solve_gathered, tile, short(tile, case.padded_factors)))
+    if config.long_entries > max(config.dual_entries, config.gathered_entries):
+        if not is_wide(case):
+            routes.append(Route(solve_fused, config.long_entries, main))
+        elif case.method == "cg":
+            routes.append(Route(solve_regathered, config.long_entries, main))
+    return routes

@@ -1,0 +1,1 @@
+"""The ALS row kernels: a file for each strategy, on the jitted helpers of `gathering` and `solving`."""

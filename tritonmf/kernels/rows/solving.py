@@ -1,0 +1,186 @@
+"""Solving one row in registers, by preconditioned CG or by elimination, and storing it.
+
+    ⎡ G + diag(base + λ)   Σ y        ⎤ ⎡ x    ⎤   ⎡ Σ b·y ⎤
+    ⎣ Σ yᵀ                 n + λ_bias ⎦ ⎣ bias ⎦ = ⎣ Σ b   ⎦
+
+The bias is a scalar beside the vectors, so that 64 factors stay a tile of 64.
+"""
+
+import triton
+import triton.language as tl
+
+from tritonmf.kernels.rows.arguments import JITTER, Fixed, Solved
+from tritonmf.kernels.rows.gathering import load_vector, stored
+
+_JITTER = tl.constexpr(JITTER)
+
+
+@triton.jit
+def load_diagonal(
+    fixed: Fixed, solved: Solved, row: tl.tensor, coordinates: tl.tensor, form: tl.constexpr
+) -> tl.tensor:
+    """base + λ_row."""
+    return load_vector(fixed.base, coordinates, 1.0, form) + tl.load(solved.penalties + row)
+
+
+@triton.jit
+def load_scalar(vector: tl.tensor, row: tl.tensor, absent: tl.constexpr) -> tl.tensor:
+    """A row's bias or its penalty, in a model that may have none."""
+    if vector is None:
+        return tl.full([], absent, tl.float32)
+    else:
+        return tl.load(vector + row)
+
+
+@triton.jit
+def store_factors(
+    solved: Solved, row: tl.tensor, coordinates: tl.tensor, x: tl.tensor, form: tl.constexpr
+) -> None:
+    tl.store(solved.out + row * form.stride + coordinates, x, stored(coordinates, form))
+
+
+@triton.jit
+def store_row(solved: Solved, row: tl.tensor, x: tl.tensor, bias: tl.tensor, form: tl.constexpr) -> None:
+    # `out` may be `start`, which several warps read: all must have done so before one writes.
+    tl.debug_barrier()
+    store_factors(solved, row, tl.arange(0, form.width), x, form)
+    if form.biases:
+        tl.store(solved.out_biases + row, bias)
+
+
+@triton.jit
+def _inner(left: tl.tensor, right: tl.tensor, biases: tl.tensor, form: tl.constexpr) -> tl.tensor:
+    total = tl.sum(left * right, 0)
+    if form.biases:
+        total += biases
+    return total
+
+
+@triton.jit
+def _ratio(above: tl.tensor, below: tl.tensor) -> tl.tensor:
+    """0 where there is nothing to divide by: a row that is already solved."""
+    return tl.where(below > 0, above, 0.0) / tl.where(below > 0, below, 1.0)
+
+
+@triton.jit
+def conjugate_gradients(
+    pull: tl.constexpr, operands: tl.tuple, fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr
+) -> None:
+    """Solve a row from its start, by the rule of `protocols.als.HalfStep`, and store it.
+
+    `pull(operands, x, bias, TARGETS, form)` gives Σ (b − a·(y·x + bias))·(y, 1), with b = 0 unless TARGETS.
+    """
+    row, _, _, length = span
+    coordinates = tl.arange(0, form.width)
+    diagonal = load_diagonal(fixed, solved, row, coordinates, form)
+    bias_penalty = load_scalar(solved.bias_penalties, row, 1.0)
+    metric, bias_metric = diagonal, bias_penalty + length
+    if not form.implicit:
+        metric += length * load_vector(fixed.spread, coordinates, 0.0, form)
+    x = load_vector(solved.start + row * form.stride, coordinates, 0.0, form)
+    bias = load_scalar(solved.start_biases, row, 0.0)
+
+    residual, bias_residual = pull(operands, x, bias, True, form)
+    residual -= diagonal * x
+    bias_residual -= bias_penalty * bias
+    direction, bias_direction = residual / metric, bias_residual / bias_metric
+    error = _inner(residual, direction, bias_residual * bias_direction, form)
+    left = tl.full([], form.steps, tl.int32)
+    while left > 0:
+        size = _inner(x * metric, x, bias * bias_metric * bias, form)
+        left = tl.where(error > fixed.tolerance * fixed.tolerance * size, left - 1, 0)
+        change, bias_change = pull(operands, direction, bias_direction, False, form)
+        change -= diagonal * direction
+        bias_change -= bias_penalty * bias_direction
+        step = _ratio(error, -_inner(direction, change, bias_direction * bias_change, form))
+        x += step * direction
+        bias += step * bias_direction
+        residual += step * change
+        bias_residual += step * bias_change
+        descent, bias_descent = residual / metric, bias_residual / bias_metric
+        before, error = error, _inner(residual, descent, bias_residual * bias_descent, form)
+        momentum = _ratio(error, before)
+        direction = descent + momentum * direction
+        bias_direction = bias_descent + momentum * bias_direction
+    store_row(solved, row, x, bias, form)
+
+
+@triton.jit
+def eliminate(
+    matrix: tl.tensor,
+    diagonal: tl.tensor,
+    right: tl.tensor,
+    second: tl.tensor,
+    size: tl.tensor,
+    form: tl.constexpr,
+) -> tl.tuple:
+    """(matrix + diag(diagonal))⁻¹ applied to `right` and, with biases, to `second`, by Gauss-Jordan.
+
+    The matrix is symmetric, positive semidefinite, and zero past its first `size` rows.
+    """
+    index = tl.arange(0, matrix.shape[0])
+    own = tl.sum(tl.where(index[:, None] == index[None, :], matrix, 0.0), 1)
+    diagonal = tl.maximum(diagonal, _JITTER * own)
+    pivots = diagonal
+    for place in range(size):
+        here = index == place
+        column = tl.sum(tl.where(here[None, :], matrix, 0.0), 1)
+        pivots = tl.where(here, diagonal + tl.maximum(column, 0.0), pivots)
+        multiples = tl.where(here, 0.0, column) / tl.sum(tl.where(here, pivots, 0.0), 0)
+        # What remains is symmetric, so the column serves as the pivot's row.
+        matrix -= multiples[:, None] * tl.where(index > place, column, 0.0)[None, :]
+        right -= multiples * tl.sum(tl.where(here, right, 0.0), 0)
+        if form.biases:
+            second -= multiples * tl.sum(tl.where(here, second, 0.0), 0)
+    return right / pivots, second / pivots
+
+
+@triton.jit
+def solve_exactly(
+    sums_of_row: tl.tuple, diagonal: tl.tensor, bias_penalty: tl.tensor, length: tl.tensor, form: tl.constexpr
+) -> tl.tuple:
+    """(x, bias), from a row's (gram, right, sums, total) in true units."""
+    gram, right, sums, total = sums_of_row
+    SIZE: tl.constexpr = min(form.rank, gram.shape[0])
+    x, shift = eliminate(gram, diagonal, right, sums, SIZE, form)
+    bias = tl.zeros([], tl.float32)
+    if form.biases:
+        pivot = tl.maximum(length - tl.sum(sums * shift, 0), 0.0) + tl.maximum(bias_penalty, _JITTER * length)
+        bias = (total - tl.sum(sums * x, 0)) / pivot
+        x -= bias * shift
+    return x, bias
+
+
+@triton.jit
+def _pull_by_gram(
+    operands: tl.tuple, x: tl.tensor, bias: tl.tensor, TARGETS: tl.constexpr, form: tl.constexpr
+) -> tl.tuple:
+    gram, right, sums, total, units, length = operands
+    pulled = -units * tl.sum(gram * (units * x)[None, :], 1)
+    bias_pulled = tl.zeros([], tl.float32)
+    if form.biases:
+        pulled -= sums * bias
+        bias_pulled = -tl.sum(sums * x, 0) - length * bias
+    if TARGETS:
+        pulled += right
+        bias_pulled += total
+    return pulled, bias_pulled
+
+
+@triton.jit
+def solve_gram(
+    sums_of_row: tl.tuple, units: tl.tensor, fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr
+) -> None:
+    """Solve and store a row from its (gram, right, sums, total). `units` scales both sides of the Gram."""
+    gram, right, sums, total = sums_of_row
+    row, _, _, length = span
+    if form.steps:
+        conjugate_gradients(
+            _pull_by_gram, (gram, right, sums, total, units, length), fixed, solved, span, form
+        )
+    else:
+        diagonal = load_diagonal(fixed, solved, row, tl.arange(0, form.width), form)
+        bias_penalty = load_scalar(solved.bias_penalties, row, 1.0)
+        gram = gram * units[:, None] * units[None, :]
+        x, bias = solve_exactly((gram, right, sums, total), diagonal, bias_penalty, length, form)
+        store_row(solved, row, x, bias, form)
