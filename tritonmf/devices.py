@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import torch
+
     from tritonmf.protocols.backend import Backend
     from tritonmf.protocols.scoring import Scoring
 
@@ -44,6 +46,23 @@ def _obstacle(name: str) -> str | None:
     if int(name.partition(":")[2] or 0) >= found:
         return f"torch {torch.__version__} finds {found} GPUs"
     return "TRITON_INTERPRET=1 is set, so kernels would run on the CPU" if interpreting else None
+
+
+def claim_local_gpu(device: object, local_rank: int, processes: int) -> torch.device | None:
+    """Make a GPU current for one of a machine's processes, each its own. None if `device` is no GPU."""
+    name = str(device)
+    if name in ("auto", "cuda") and _obstacle("cuda") is None:
+        name = f"cuda:{local_rank}"
+        if (obstacle := _obstacle(f"cuda:{processes - 1}")) is not None:
+            raise ValueError(f"{processes} processes on this machine need a GPU each, but {obstacle}")
+    elif not resolve_device(name).startswith("cuda"):
+        return None
+    elif processes > 1:
+        raise ValueError(f'{processes} processes cannot share device="{name}": "cuda" gives each its own GPU')
+    import torch
+
+    torch.cuda.set_device(name)
+    return torch.device(name)
 
 
 def training_backend(device: str) -> Backend:

@@ -83,7 +83,7 @@ class Placement:
         return [Block(0, rows.row_count, schedule(rows))]
 
     def sample_grid(self, by_user: CompressedRows, arrange: Callable[[CompressedRows], Any]) -> SampleGrid:
-        """`arrange` gets a block on the device, both sides numbered from 0, and returns as `schedule` does."""
+        """`arrange` gets a block on the device, both sides numbered from 0, and returns a schedule."""
         return _OneBlock(arrange(by_user))
 
     def share(self, side: str, *tables: Tensor | None) -> None:
