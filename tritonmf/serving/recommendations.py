@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import numpy as np
 
 from tritonmf.files import AnyPath, atomic_write
+from tritonmf.serving.history import offsets_of
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
 COLUMNS = ("user", "item", "score")
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -62,50 +63,68 @@ class Recommendations:
         """The same columns as an Arrow table."""
         import pyarrow as pa
 
-        columns = [
-            pa.array(array, pa.string() if array.dtype == object else None) for array in self._arrays()
-        ]
-        return pa.table(columns, names=COLUMNS)
+        return pa.Table.from_arrays([_arrow_array(array) for array in self._arrays()], names=COLUMNS)
 
     def write(self, target: AnyPath | TextIO, columns: Sequence[str] = COLUMNS) -> None:
-        """Write CSV to a text stream or a path, or Parquet to a path that ends in .parquet."""
+        """Write CSV to a text stream or a path (.gz compresses it), or Parquet to a path ending in .parquet."""
         write_batches([self], target, columns)
+
+
+def _arrow_array(array: np.ndarray) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than the rest of a short command."""
+    import pyarrow as pa
+
+    if array.dtype.kind in "iuf":
+        kind, buffers = pa.from_numpy_dtype(array.dtype), [np.ascontiguousarray(array).data]
+    else:
+        texts = list(map(str.encode, array.tolist()))
+        offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
+        kind, buffers = pa.large_string(), [offsets.data, memoryview(b"".join(texts))]
+    return pa.Array.from_buffers(kind, len(array), [None, *map(pa.py_buffer, buffers)])
 
 
 def write_batches(
     batches: Iterable[Recommendations], target: AnyPath | TextIO, columns: Sequence[str] = COLUMNS
 ) -> None:
     """Write one batch or more under one header. A path is replaced only once all is written."""
-    if not isinstance(target, str | os.PathLike):
-        target.writelines(text.decode() for text in _csv(batches, columns))
-        return
-    with atomic_write(target) as path:
-        if Path(target).suffix.lower() in (".parquet", ".pq"):
-            _write_parquet(batches, path, columns)
-        else:
-            with _open(path, Path(target).suffix.lower()) as file:
-                for text in _csv(batches, columns):
-                    file.write(text)
-
-
-def _open(path: Path, suffix: str) -> Any:
-    module = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}.get(suffix, "io")
-    return __import__(module).open(path, "wb")
-
-
-def _write_parquet(batches: Iterable[Recommendations], path: Path, columns: Sequence[str]) -> None:
-    import pyarrow.parquet as pq
+    import pyarrow as pa
 
     tables = (batch.to_arrow().rename_columns(list(columns)) for batch in batches)
+    if not isinstance(target, str | os.PathLike):
+        target.writelines(text.decode() for text in _csv(tables, columns))
+        return
+    with atomic_write(target) as path, path.open("wb") as file:
+        suffix = Path(target).suffix.lower()
+        if suffix in (".parquet", ".pq"):
+            _write_parquet(tables, file)
+            return
+        with pa.output_stream(file, compression=COMPRESSIONS.get(suffix)) as stream:
+            for text in _csv(tables, columns):
+                stream.write(text)
+
+
+def _write_parquet(tables: Iterator[pa.Table], file: BinaryIO) -> None:
+    import pyarrow.parquet as pq
+
     first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
+    with pq.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
 
-def _csv(batches: Iterable[Recommendations], columns: Sequence[str]) -> Iterator[bytes]:
+def _csv(tables: Iterable[pa.Table], columns: Sequence[str]) -> Iterator[bytes]:
+    """Arrow quotes every string or none, so a batch has quotes only if Arrow cannot write it without."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    def written(table: pa.Table, quoting: str) -> bytes:
+        sink = io.BytesIO()
+        csv.write_csv(table, sink, csv.WriteOptions(include_header=False, quoting_style=quoting))
+        return sink.getvalue()
+
     yield f"{','.join(columns)}\n".encode()
-    for batch in batches:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(batch)
-        yield text.getvalue().encode()
+    for table in tables:
+        try:
+            yield written(table, "none")
+        except pa.ArrowInvalid:
+            yield written(table, "needed")
