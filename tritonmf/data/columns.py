@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 
@@ -22,7 +22,7 @@ CHUNK = 1 << 20
 class EntryError(ValueError):
     """One entry is bad. It carries the position, which a reader turns into a line of the file."""
 
-    def __init__(self, problem: str, position: int) -> None:
+    def __init__(self, problem: str, position: SupportsInt) -> None:
         super().__init__(problem, position)
         self.problem = problem
         self.position = int(position)
@@ -136,7 +136,7 @@ def spelling(thing: Any) -> str | None:
     if isinstance(thing, float | np.floating):
         if thing != thing:
             return None
-        return str(int(thing)) if float(thing).is_integer() and abs(thing) < 2**53 else str(thing)
+        return str(int(thing)) if float(thing).is_integer() and abs(float(thing)) < 2**53 else str(thing)
     if isinstance(thing, list | tuple | dict | set | np.ndarray):
         raise TypeError(f"Expected a string or a number, not the {type(thing).__name__} {thing!r:.60}.")
     return thing.decode() if isinstance(thing, bytes) else str(thing)

@@ -245,7 +245,7 @@ class _TextIds(Ids):
 
     def _find_one(self, written: str) -> int:
         wanted = written.encode(errors="surrogatepass")
-        order: Any = range(len(self)) if self._order is None else memoryview(self._order)
+        order: Any = range(len(self)) if self._order is None else self._order.data
         rank = bisect_left(order, wanted, key=self._bytes)
         return order[rank] if rank < len(self) and self._bytes(order[rank]) == wanted else -1
 

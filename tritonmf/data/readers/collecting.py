@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 
@@ -11,22 +13,37 @@ from tritonmf.data.ids import Ids
 from tritonmf.data.times import as_times
 
 # One block of a column: numbers where it could be converted on its own, and strings otherwise.
-Piece = np.ndarray | pa.Array
+Piece: TypeAlias = np.ndarray | pa.Array
 
 # Strings wait until there are this many, or four times the known ids, before they are turned into codes.
 FEWEST_WAITING = 1 << 21
 
 
-def plain_integers(text: pa.Array) -> np.ndarray | None:
-    """The integers, if all the strings are bare digits with no leading zero and fit int64."""
+def _bytes_between(text: pa.Array, lowest: str, highest: str) -> tuple[np.ndarray, np.ndarray] | None:
+    """The strings' offsets and bytes, if none is empty and all their characters are in this range."""
     _, offset_buffer, data = text.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32)[: len(text) + 1]
-    lengths = np.diff(offsets)
-    if lengths.min() == 0:
+    if (offsets[1:] == offsets[:-1]).any():
         return None
     characters = np.frombuffer(data, np.uint8)[: offsets[-1]]
-    if characters.min() < ord("0") or characters.max() > ord("9"):
+    return (
+        (offsets, characters)
+        if characters.min() >= ord(lowest) and characters.max() <= ord(highest)
+        else None
+    )
+
+
+def plain_words(column: pa.Array) -> pa.Array | None:
+    """The bytes as strings, if they are ASCII without blanks and so need no checking or trimming."""
+    return None if _bytes_between(column, "!", "~") is None else column.view(pa.string())
+
+
+def plain_integers(text: pa.Array) -> np.ndarray | None:
+    """The integers, if all the strings are bare digits with no leading zero and fit int64."""
+    if (digits := _bytes_between(text, "0", "9")) is None:
         return None
+    offsets, characters = digits
+    lengths = np.diff(offsets)
     if len(characters) == len(text):
         return characters - np.uint8(ord("0"))
     if ((characters.take(offsets[:-1]) == ord("0")) & (lengths > 1)).any():

@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from tritonmf.data import numerals
 from tritonmf.data.columns import EntryError, first_uncastable, quoted
-from tritonmf.data.readers.collecting import Piece, plain_integers
+from tritonmf.data.readers.collecting import Piece, plain_integers, plain_words
 from tritonmf.data.readers.files import Block, LineError
 from tritonmf.data.readers.sniffing import Layout, is_comment
 from tritonmf.data.times import regular_times
@@ -133,6 +133,8 @@ def _decoded(column: pa.Array) -> pa.Array:
 def _ids(column: pa.Array, role: str) -> Piece:
     if (numbers := plain_integers(column)) is not None:
         return numbers
+    if (words := plain_words(column)) is not None:
+        return words
     text = pc.utf8_trim_whitespace(_decoded(column))
     if (position := pc.index(text, "").as_py()) >= 0:
         raise EntryError(f"the {role} id is empty.", position)

@@ -61,7 +61,8 @@ class _Table:
 
     def __init__(self, dialect: Dialect, sample: Block, options: Options) -> None:
         self.dialect, self.options = dialect, options
-        self.chosen = {roles.plain(choice) for choice in options.choices.values() if _is_name(choice)}
+        names = [choice for choice in options.choices.values() if isinstance(choice, str)]
+        self.chosen = {roles.plain(name) for name in names if not name.isdecimal()}
         records = list(islice(dialect.records(sample), SAMPLE_RECORDS))
         header = self._familiar_header(records) if options.header is not False else None
         if header is None:
@@ -165,10 +166,6 @@ class _Table:
             names.pop()
         spare = all(not any(fields[len(names) :]) for _, _, fields in self.rows)
         return names + [""] * (self.width - len(names)) if spare else names
-
-
-def _is_name(choice: roles.Choice) -> bool:
-    return isinstance(choice, str) and not choice.isdecimal()
 
 
 def _filled(fields: list[str]) -> int:

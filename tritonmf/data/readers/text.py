@@ -49,7 +49,9 @@ def read_text(
     except EntryError as error:
         raise _located(error, parser, open_blocks(), counts) from None
     all_values = joined(values) if values else None
-    (user_index, user_codes), (item_index, item_codes) = users.finish(), items.finish()
+    (user_index, user_codes), (item_index, item_codes) = run_chunks(
+        lambda side: (users, items)[side].finish(), 2
+    )
     return Entries(user_index, item_index, user_codes, item_codes, all_values, all_times, layout.report)
 
 
