@@ -75,5 +75,5 @@ class CcdKernels(Protocol):
     ) -> None:
         """Move each row's `current` to its best value from `least` up.
 
-        `gains`, float32 [⌈rows / GAIN_ROWS⌉], gets Σ (λ_row + Σ v²)·change²: the objective fell by at least that.
+        `gains`, float32 [⌈rows / GAIN_ROWS⌉], gets Σ (λ_row + Σ v²)·change², the objective's least fall.
         """

@@ -20,6 +20,7 @@ from tritonmf.protocols.ccd import ENTERING, GAIN_ROWS, LEAVING, CcdKernels, Ter
 from tritonmf.scale.placement import Block
 from tritonmf.solvers.als import LEAST_PENALTY
 from tritonmf.solvers.base import Solver, Task
+from tritonmf.solvers.values import carried_mean
 
 # A term gets another round while its last one gained this share of the sweep's best round.
 WORTHWHILE = 0.1
@@ -48,6 +49,9 @@ class CcdSolver(Solver):
         spread = task.case.factors**-0.5
         self.users = self.new_side("user", self.kernels.stride, spread, spread * task.case.nonnegative)
         self.items = self.new_side("item", self.kernels.stride)
+        if mean := carried_mean(task):
+            # From random signs, rows that few entries connect would settle on opposite sides of zero.
+            self.users.factors[:, 0] = math.sqrt(abs(mean))
         user_groups, item_groups = (math.ceil(count / GAIN_ROWS) for count in task.matrix.shape)
         self._gains = self.users.factors.new_zeros(user_groups + item_groups)
         self._users = self._half("user", self.users, task.matrix.by_user, self._gains[:user_groups])
@@ -105,7 +109,7 @@ class CcdSolver(Solver):
         self._update(items, users, Visit.FIRST, item_penalties, least, self._always)
         self._update(users, items, Visit.SECOND, user_penalties, least, self._always)
         for _ in range(self._inner_iterations - 1):
-            # The verdict stays on the device. A skipped round leaves the gains, and so the verdict, as they were.
+            # The verdict stays on the device. A skipped round changes no gain, so it stands.
             gain = self._gains.sum()
             torch.maximum(self._best_gain, gain, out=self._best_gain)
             torch.gt(gain, self._best_gain * WORTHWHILE, out=self._paying)
