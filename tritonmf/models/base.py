@@ -154,4 +154,6 @@ class RatingModel(Model):
     def _objective(self, statistics: Statistics) -> Objective:
         from tritonmf.models.defaults import rating_objective
 
-        return rating_objective(statistics, self.regularization, self.regularization_scale, bool(self.biases))
+        return rating_objective(
+            statistics, self.regularization, self.regularization_scale, bool(self.biases), int(self.factors)
+        )

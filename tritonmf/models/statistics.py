@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from tritonmf.configs.case import DataProfile
-from tritonmf.layout.rows import Matrix
+from tritonmf.layout.core import dense_core
+from tritonmf.layout.rows import CompressedRows, Matrix
 from tritonmf.protocols.backend import Backend
 
 # Sums in float64 go by pieces that stay in a CPU's cache.
@@ -72,6 +73,11 @@ class Statistics:
             vector = self.backend.sum_columns(self.matrix.by_user, vector / vector.norm())
             vector = self.backend.sum_columns(self.matrix.by_item, vector / vector.norm())
         return float(vector.norm())
+
+    def dense_core(self, entries: int) -> CompressedRows:
+        """About that many entries of the most active users and items, on the host."""
+        by_user, by_item = self.matrix.by_user, self.matrix.by_item
+        return dense_core(by_user, by_user.lengths(), by_item.lengths(), entries)
 
     @property
     def _values(self) -> Tensor:
