@@ -99,12 +99,12 @@ class Objective:
         return self.penalty.times(1 / self.scale)
 
     def penalty_factor(self, iteration: int, iterations: int) -> float:
-        """Falls from `opening_factor` to 1 over the first two thirds of a fit.
+        """`opening_factor` for the first third of a fit, then falling to 1 at its last iteration.
 
-        From a random start, a small penalty lets spare factors memorise the entries.
+        From a random start, a small penalty would let spare factors memorise the entries.
         """
-        span = 2 * iterations // 3
-        return self.opening_factor ** (1 - iteration / span) if iteration < span else 1.0
+        last = iterations - 1
+        return self.opening_factor ** min(1, (last - iteration) / max(1, last - iterations // 3))
 
     def targets(self, values: Array, library: ModuleType = np) -> Array:
         """What kernels read for each entry: a standardised rating, or a signed confidence."""

@@ -40,7 +40,8 @@ class ALS(_Alternating, RatingModel):
     Args:
         factors: The length of each vector, from 1 to 4096.
         iterations: Full passes; each updates the items, then the users.
-        regularization: λ, for factors and biases alike, or "auto" to derive each row's from the data.
+        regularization: λ, for factors and biases alike, or "auto" to derive each row's from the data. A dict
+            such as {"constant": 6, "per_entry": 0.04, "bias": 3} gives the terms one by one.
         regularization_scale: How a given λ applies to a row of n entries: "count" for λ·n‖x‖², or "none".
         biases: Whether to fit a global mean and a bias for each user and item.
         solver: "cg" (what "auto" means), "exact" or "subspace".

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 
 import numpy as np
+
+Regularization = float | str | Mapping[str, float]
 
 
 def whole(name: str, value: object, least: int, most: float = math.inf) -> None:
@@ -27,6 +29,18 @@ def auto_or_number(name: str, value: object, *, zero: bool) -> None:
         raise (ValueError if isinstance(value, str) else TypeError)(wanted)
     if not 0 <= float(value) <= float(np.finfo(np.float32).max) or (value == 0 and not zero):
         raise ValueError(wanted)
+
+
+def regularization(value: object, biases: bool) -> None:
+    """A number, "auto", or a dict of the penalty's terms."""
+    if not isinstance(value, Mapping):
+        auto_or_number("regularization", value, zero=True)
+        return
+    for term, number in value.items():
+        one_of("a key of regularization", term, ("constant", "per_entry", *["bias"] * biases))
+        if isinstance(number, str):
+            raise TypeError(f"regularization[{term!r}] must be a number, not {number!r}")
+        auto_or_number(f"regularization[{term!r}]", number, zero=True)
 
 
 def one_of(name: str, value: object, choices: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ class Model(FittedModel, ABC):
 
     factors: int = 64
     iterations: int = 12
-    regularization: float | str = "auto"
+    regularization: arguments.Regularization = "auto"
     regularization_scale: str = "count"
     duplicates: str = "last"
     device: str = "auto"
@@ -47,7 +47,7 @@ class Model(FittedModel, ABC):
     def _check(self) -> None:
         arguments.whole("factors", self.factors, 1, MOST_FACTORS)
         arguments.whole("iterations", self.iterations, 1)
-        arguments.auto_or_number("regularization", self.regularization, zero=True)
+        arguments.regularization(self.regularization, bool(getattr(self, "biases", False)))
         arguments.one_of("regularization_scale", self.regularization_scale, ("count", "none"))
         arguments.one_of("duplicates", self.duplicates, DUPLICATES)
         arguments.one_of("precision", self.precision, ("auto", "float32", "float16"))

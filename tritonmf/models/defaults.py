@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from tritonmf.models import noise
-from tritonmf.models.statistics import Statistics
 from tritonmf.objective import Confidence, Objective, Penalty
+
+if TYPE_CHECKING:
+    from tritonmf.models.arguments import Regularization
+    from tritonmf.models.statistics import Statistics
 
 # For standardised ratings.
 RATING_PENALTY = Penalty(6, 0.04)
@@ -27,19 +31,31 @@ AMPLE_HISTORY = 25
 ENTRY_SHARE = 0.05
 
 
-def given_penalty(regularization: float, scale: str) -> Penalty:
+def given_penalty(regularization: float | Mapping[str, float], scale: str, bias: bool = False) -> Penalty:
+    """The penalty on a row's factors, or on its bias, that the user's numbers stand for."""
+    if isinstance(regularization, Mapping):
+        terms = ("bias",) if bias else ("constant", "per_entry")
+        return Penalty(*(float(regularization.get(term, 0)) for term in terms))
     return Penalty(per_entry=float(regularization)) if scale == "count" else Penalty(float(regularization))
 
 
 def rating_objective(
-    statistics: Statistics, regularization: float | str, regularization_scale: str, biases: bool, factors: int
+    statistics: Statistics,
+    regularization: Regularization,
+    regularization_scale: str,
+    biases: bool,
+    factors: int,
 ) -> Objective:
     mean = statistics.mean if biases else 0.0
     least, most = statistics.value_range
     spread = statistics.deviation if least < most else abs(most) or 1.0
     if not isinstance(regularization, str):
         penalty = given_penalty(regularization, regularization_scale)
-        return Objective(penalty, penalty if biases else None, mean=mean, scale=spread)
+        bias_penalty = given_penalty(regularization, regularization_scale, bias=True) if biases else None
+        return Objective(penalty, bias_penalty, mean=mean, scale=spread)
+
+    from tritonmf.models import noise  # It needs torch, which `from_factors` does without.
+
     carried = 0.0 if biases else statistics.mean**2 / (statistics.mean**2 + spread**2)
     constant, per_entry = RATING_PENALTY.constant, RATING_PENALTY.per_entry
     penalty = Penalty((1 - carried) * constant, per_entry + carried * MEAN_PENALTY).times(spread)
@@ -56,7 +72,7 @@ def _scaled(objective: Objective, share: float) -> Objective:
 
 def implicit_objective(
     statistics: Statistics,
-    regularization: float | str,
+    regularization: Regularization,
     regularization_scale: str,
     kind: str,
     alpha: float | str,

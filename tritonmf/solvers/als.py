@@ -22,6 +22,9 @@ from tritonmf.solvers.basis import balanced_basis
 # See `HalfStep.tolerance`.
 CG_TOLERANCE = 0.03
 
+# Ratings with a smaller penalty for each entry than this are fitted more closely, and CG must follow.
+USUAL_PENALTY = 0.04
+
 # In standard units. It keeps a row with fewer entries than factors solvable under `regularization=0`.
 LEAST_PENALTY = Penalty(constant=1e-6, per_entry=1e-7)
 
@@ -73,7 +76,7 @@ class AlsSolver(Solver):
         return _Half(side, blocks, floored(objective.standard_penalty), bias_penalties)
 
     def _half_step(self, solved: _Half, fixed: _Half, penalty_factor: float) -> None:
-        staged = self.kernels.stage(self._change_basis(solved, fixed))
+        staged = self.kernels.stage(self._change_basis(solved, fixed, self._tolerance(penalty_factor)))
         for block in solved.blocks:
             rows = slice(block.first, block.last)
             side = solved.side.slice(block.first, block.last)
@@ -82,7 +85,15 @@ class AlsSolver(Solver):
             self.kernels.solve_rows(block.schedule, staged, unknowns)
         solved.penalty_gram = None
 
-    def _change_basis(self, solved: _Half, fixed: _Half) -> HalfStep:
+    def _tolerance(self, penalty_factor: float) -> float:
+        if self.task.case.implicit:
+            return CG_TOLERANCE
+        profile = self.task.case.profile
+        length = 2 * profile.entries / (profile.users + profile.items)
+        penalty = penalty_factor * self.task.objective.standard_penalty.of(length) / length
+        return CG_TOLERANCE * min(max(penalty / USUAL_PENALTY, 1e-3), 1) ** 0.5
+
+    def _change_basis(self, solved: _Half, fixed: _Half, tolerance: float) -> HalfStep:
         task, rank = self.task, self.task.case.factors
         uniform = not task.objective.penalty.per_entry
         solved_gram, fixed_gram = (
@@ -109,7 +120,7 @@ class AlsSolver(Solver):
         vectors[0, :rank] = basis.diagonal if task.case.implicit else 0
         vectors[1, :rank] = basis.diagonal / weight
         base, spread = torch.from_numpy(vectors).to(task.backend.device)
-        return HalfStep(fixed.side, base, spread, task.confidence, CG_TOLERANCE)
+        return HalfStep(fixed.side, base, spread, task.confidence, tolerance)
 
     def _gram(self, side: Side, weights: Tensor | None) -> np.ndarray:
         rank = self.task.case.factors
