@@ -15,8 +15,9 @@ SMALLEST_BLOCK = 1 << 20
 @dataclass(frozen=True)
 class Config(KernelConfig):
     workers: int = 1  # the wavefront's block rows; threads take a wave's blocks in turn
+    laps: int = 1
     band_rows: int = 1024  # a tile's users, and its items
-    prefetch_samples: int = 8  # how far ahead a step asks for vectors; 0 for never
+    prefetch_samples: int = 16  # how far ahead a step asks for vectors; 0 for never
 
     @classmethod
     def settle(cls, case: Case, hardware: Hardware, preset: str | None = None) -> Case:

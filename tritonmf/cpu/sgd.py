@@ -104,7 +104,7 @@ class Kernels:
         if self.case.method == "wavefront":
             fewest = math.sqrt(rows.entry_count * self.stride / LARGEST_CALL)
             workers = self.config.workers * max(math.ceil(fewest / self.config.workers), 1)
-        return arrange(rows, Grid.fitting(rows, workers, self.config.band_rows), seed)
+        return arrange(rows, Grid.fitting(rows, workers, self.config.band_rows, self.config.laps), seed)
 
     def run_epoch(self, samples: Samples, users: Learner, items: Learner, epoch: Epoch) -> None:
         records = samples.records.numpy()

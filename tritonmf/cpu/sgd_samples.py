@@ -36,7 +36,7 @@ def _arrange_bands(
     first: int,
     last: int,
 ) -> None:
-    """Fill the records of user bands first to last, and the `starts` [user bands, item bands] of their tiles."""
+    """Fill the records of user bands first to last, and the `starts` of their tiles."""
     width = len(cursors)
     for band in range(first, last):
         position = at(offsets, at(band_rows, band))

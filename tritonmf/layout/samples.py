@@ -32,16 +32,17 @@ class Grid:
     workers: int
     user_bands: int = 1
     item_bands: int = 1
+    laps: int = 1  # a wavefront goes over the grid this often in an epoch, taking a part of each tile
 
     @classmethod
-    def fitting(cls, rows: CompressedRows, workers: int, band_rows: int) -> Grid:
+    def fitting(cls, rows: CompressedRows, workers: int, band_rows: int, laps: int = 1) -> Grid:
         """Tiles of about `band_rows` users by as many items."""
         users, items = (
             math.ceil(count / workers / band_rows) for count in (rows.row_count, rows.column_count)
         )
         if users * items > 1 and rows.entry_count < FEWEST_PER_TILE * workers**2 * users * items:
-            return cls.fitting(rows, workers, 2 * band_rows)
-        return cls(workers, max(users, 1), max(items, 1))
+            return cls.fitting(rows, workers, 2 * band_rows, laps)
+        return cls(workers, max(users, 1), max(items, 1), laps)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -89,7 +90,15 @@ def arrange(rows: CompressedRows, grid: Grid, seed: int) -> Samples:
 
 def wavefront(samples: Samples, seed: int, epoch: int) -> Tensor:
     """Spans [waves, workers, tiles of a block, 2]. Within a wave no two workers share a user or an item."""
-    grid, random = samples.grid, np.random.default_rng([seed, _ORDER, epoch])
+    laps, random = samples.grid.laps, np.random.default_rng([seed, _ORDER, epoch])
+    firsts, counts = samples.offsets[:-1, None], samples.offsets.diff()[:, None]
+    parts = (firsts + counts * torch.arange(laps + 1, device=firsts.device) // laps).unfold(1, 2, 1)
+    return torch.cat([parts[_lap(samples, random), lap] for lap in random.permutation(laps).tolist()])
+
+
+def _lap(samples: Samples, random: np.random.Generator) -> Tensor:
+    """Each tile's number once, as [waves, workers, tiles of a block]: a random Latin square of blocks."""
+    grid = samples.grid
     starts, shifts, tiles = (
         torch.from_numpy(random.permutation(count)).to(samples.offsets.device)
         for count in (grid.workers, grid.workers, grid.user_bands * grid.item_bands)
@@ -97,8 +106,7 @@ def wavefront(samples: Samples, seed: int, epoch: int) -> Tensor:
     workers = torch.arange(grid.workers, device=starts.device)
     user_bands = workers[:, None] * grid.user_bands + tiles // grid.item_bands
     item_bands = ((shifts[:, None] + starts) % grid.workers)[..., None] * grid.item_bands
-    numbers = user_bands * grid.shape[1] + item_bands + tiles % grid.item_bands
-    return samples.offsets.unfold(0, 2, 1)[numbers]
+    return user_bands * grid.shape[1] + item_bands + tiles % grid.item_bands
 
 
 def hogwild(samples: Samples, run_samples: int, seed: int, epoch: int) -> Tensor:
