@@ -48,13 +48,18 @@ class Stamp:
 
 
 @cache
-def current_stamp(backend: str) -> Stamp:
-    compiler, folder = TOOLCHAINS[backend]
-    version = import_module(compiler).__version__ if find_spec(compiler) else "(not installed)"
+def source_hash(backend: str) -> str:
     digest = hashlib.sha256()
-    for path in sorted((Path(__file__).parents[1] / folder).rglob("*.py")):
+    for path in sorted((Path(__file__).parents[1] / TOOLCHAINS[backend][1]).rglob("*.py")):
         digest.update(path.read_bytes())
-    return Stamp(f"{compiler} {version}", digest.hexdigest()[:16])
+    return digest.hexdigest()[:16]
+
+
+@cache
+def current_stamp(backend: str) -> Stamp:
+    compiler = TOOLCHAINS[backend][0]
+    version = import_module(compiler).__version__ if find_spec(compiler) else "(not installed)"
+    return Stamp(f"{compiler} {version}", source_hash(backend))
 
 
 @dataclass(frozen=True)

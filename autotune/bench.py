@@ -1,0 +1,158 @@
+"""The object in the trial worker: one case's data on the device, and the steps of a trial."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, replace
+
+from tritonmf.autotune.checking import ROW_ERROR, ReferenceCheck, Yardstick
+from tritonmf.autotune.problems import Problem, State
+from tritonmf.autotune.records import HEURISTIC, IN_FORCE, Params, Rejected, Setting, Trial
+from tritonmf.autotune.subjects import Samples, materialise
+from tritonmf.autotune.timing import Timer, warm_state
+from tritonmf.autotune.worker import describe_error
+from tritonmf.configs.base import KernelConfig, config_type
+from tritonmf.configs.entries import current_stamp
+from tritonmf.configs.resolve import choose_config
+from tritonmf.devices import training_backend
+from tritonmf.models.base import Model
+
+# A contender's objective is taken this many iterations into a fit.
+FIT_ITERATIONS = 3
+
+# Real data is worse conditioned than the small problem, so its rows may differ this many times more.
+REAL_DATA_SLACK = 10
+
+
+@dataclass(frozen=True)
+class _Anchor:
+    """What candidates are held to on the data itself, from the first configuration that passed."""
+
+    config: KernelConfig
+    states: dict[str, State]
+    yardsticks: dict[str, Yardstick]
+
+
+class Bench:
+    def __init__(self, model: Model, samples: Samples, device: str) -> None:
+        self._backend = backend = training_backend(device)
+        self._kind = config_type(backend.hardware, model.operation)
+        self._anchor: _Anchor | None = None
+        with backend.session():
+            (first, data), *others = materialise(samples, model, device).items()
+            problem = Problem(model, data, backend)
+            case = replace(problem.case, profile=samples.profile or problem.case.profile)
+            self._in_force = choose_config(model.config, case, backend.hardware)
+            self._case = case = self._in_force.case
+            self._heuristic = self._kind.heuristic(case, backend.hardware)
+            self._problems = {first: problem.like(case)}
+            if others and others[0][0] in problem.solver(self._heuristic).phases(0):
+                self._problems |= {name: Problem(model, data, backend).like(case) for name, data in others}
+            self._reference = ReferenceCheck(model, case, self._heuristic, backend)
+
+    def describe(self) -> Setting:
+        case, hardware = self._case, self._backend.hardware
+        stored = choose_config(None, case, hardware)
+        starts: dict[str, Params] = {}
+        for origin, config in (
+            (IN_FORCE, self._in_force.config),
+            (HEURISTIC, self._heuristic),
+            (stored.source, stored.config),
+        ):
+            if asdict(config) not in starts.values():
+                starts[origin] = asdict(config)
+        heuristic = asdict(self._heuristic)
+        return Setting(
+            case,
+            hardware,
+            current_stamp(hardware.backend),
+            {name: list(values) for name, values in self._kind.space(case, hardware).items()},
+            heuristic,
+            starts,
+            self._in_force.source,
+            {
+                name: value
+                for name, value in self._heuristic.to_dict(case, hardware).items()
+                if name not in heuristic
+            },
+            next(iter(self._problems.values())).case.profile.entries,
+        )
+
+    def prepare(self, anchor: Params | None) -> None:
+        """Do what a new process must before a trial, so that its deadline is for the candidate alone."""
+        if anchor is not None:
+            with self._backend.session():
+                self._anchored(self._config(anchor))
+
+    def check(self, trial: Trial) -> Trial:
+        """Hold a candidate to the reference, and no more."""
+        return self.run(trial, give_up_above=None)
+
+    def run(
+        self, trial: Trial, give_up_above: float | None = math.inf, contend_below: float = math.inf
+    ) -> Trial:
+        """Check a candidate and time it. If it is among the best, check it on the data as well."""
+        try:
+            with self._backend.session():
+                config = self._config(trial.params)
+                trial.error = self._reference.measure(config)
+                if give_up_above is not None:
+                    self._time(trial, config, give_up_above, contend_below)
+        except Exception as error:
+            if isinstance(error, Rejected):
+                trial.fail(error.cause, str(error))
+            else:
+                trial.fail(
+                    "wrong" if isinstance(error, FloatingPointError) else "error", describe_error(error)
+                )
+            self._anchor = (
+                self._anchor if self._anchor and asdict(self._anchor.config) != trial.params else None
+            )
+        return trial
+
+    def time(self, params: Params) -> float:
+        """Another timing of a candidate that has passed."""
+        config = self._config(params)
+        with self._backend.session():
+            return sum(Timer(self._problems, self._anchored(config).states, config).measure().values())
+
+    def _time(self, trial: Trial, config: KernelConfig, give_up_above: float, contend_below: float) -> None:
+        anchor = self._anchored(config)
+        timer = Timer(self._problems, anchor.states, config)
+        trial.timings = timer.measure(give_up_above)
+        trial.value = sum(trial.timings.values())
+        if self._backend.hardware.backend == "triton":
+            trial.kernel_timings = timer.measure_kernels()
+        del timer
+        if trial.value > give_up_above:
+            trial.state = "pruned"
+        elif trial.value < contend_below:
+            trial.objective = sum(self._fit(name, config, anchor) for name in self._problems)
+
+    def _fit(self, sample: str, config: KernelConfig, anchor: _Anchor) -> float:
+        """The objective of a short fit, run as a real one is. The data's long rows are checked on the way."""
+        problem = self._problems[sample]
+        solver = problem.solver(config)
+        for iteration in range(FIT_ITERATIONS):
+            solver.iterate(iteration)
+        objective = problem.loss(solver.state())
+        if config != anchor.config:
+            anchor.yardsticks[sample].measure(solver)
+        return objective
+
+    def _anchored(self, config: KernelConfig) -> _Anchor:
+        if self._anchor is None:
+            row_error = REAL_DATA_SLACK * ROW_ERROR[self._case.precision]
+            states = {name: warm_state(problem, config) for name, problem in self._problems.items()}
+            yardsticks = {
+                name: Yardstick("the configuration in force", problem, config, row_error, states[name])
+                for name, problem in self._problems.items()
+            }
+            self._anchor = _Anchor(config, states, yardsticks)
+        return self._anchor
+
+    def _config(self, params: Params) -> KernelConfig:
+        try:
+            return self._kind.from_dict(params, self._case, self._backend.hardware)
+        except ValueError as error:
+            raise Rejected("invalid", str(error)) from None
