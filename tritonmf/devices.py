@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from tritonmf.protocols.backend import Backend
     from tritonmf.protocols.scoring import Scoring
+    from tritonmf.scale.memory import HostMemory
 
 
 def resolve_device(device: object) -> str:
@@ -74,6 +75,13 @@ def training_backend(device: str) -> Backend:
     from tritonmf.kernels.backend import TritonBackend
 
     return TritonBackend(device)
+
+
+def device_memory(backend: Backend) -> HostMemory:
+    """The memory of a training backend's device."""
+    from tritonmf.scale.memory import GpuMemory, HostMemory
+
+    return (GpuMemory if backend.device.type == "cuda" else HostMemory)(backend.device)
 
 
 def scoring_backend(device: str) -> Scoring:

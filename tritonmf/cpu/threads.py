@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,14 +20,31 @@ from threadpoolctl import ThreadpoolController
 Result = TypeVar("Result")
 
 
-@cache
+_core_sharers = ContextVar("core_sharers", default=1)
+
+
+@contextmanager
+def sharing_cores(processes: int) -> Iterator[None]:
+    """Take only a share of the cores, which so many processes of one fit are using."""
+    token = _core_sharers.set(processes)
+    try:
+        yield
+    finally:
+        _core_sharers.reset(token)
+
+
 def thread_count() -> int:
-    """TRITONMF_THREADS, or the cores that this process may use under its affinity and cgroup limits."""
+    """TRITONMF_THREADS, or this process's share of the cores under its affinity and cgroup limits."""
+    return _threads_among(_core_sharers.get())
+
+
+@cache
+def _threads_among(processes: int) -> int:
     given = os.environ.get("TRITONMF_THREADS")
     if given is None:
         from joblib import cpu_count
 
-        return cpu_count()
+        return max(1, cpu_count() // processes)
     if not given.isdecimal() or int(given) < 1:
         raise ValueError(f"TRITONMF_THREADS must be a whole number from 1, not {given!r}")
     return int(given)
@@ -35,7 +53,7 @@ def thread_count() -> int:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Keyed by process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(max(1, thread_count() - 1), thread_name_prefix="tritonmf")
+    return ThreadPoolExecutor(max(1, _threads_among(1) - 1), thread_name_prefix="tritonmf")
 
 
 def run_chunks(work: Callable[[int], Result], count: int) -> list[Result]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,16 +14,18 @@ from torch import Tensor
 from tritonmf.data.events import Events, RepeatedPairError
 from tritonmf.data.interactions import Interactions
 from tritonmf.layout.rows import CompressedRows, Matrix
+from tritonmf.layout.store import Store
 from tritonmf.protocols.backend import Backend
 
-# Work on each entry goes by pieces of this many, which bounds its temporaries.
-PIECE = 1 << 22
+# Repeats are merged in pieces of this many entries, which bounds the temporaries.
+MERGING_PIECE = 1 << 18
 
 
 @dataclass(frozen=True)
 class Grouped:
     events: Events  # every entry, on the host
-    matrix: Matrix  # one entry for each pair, with the user's values
+    matrix: Matrix  # one entry for each pair, with the user's values: all of them, or one process's
+    whole: CompressedRows  # all of them, by user
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
@@ -58,18 +61,48 @@ def group(data: Interactions, values: np.ndarray | None, duplicates: str, backen
     )
     if not distinct:
         del by_item
-        by_user = _merged(events, data, duplicates).to(backend.device)
+        by_user = merge_repeats(events, data, duplicates, MERGING_PIECE, Store()).to(backend.device)
         by_item = backend.transpose(by_user)
-    return Grouped(events, Matrix(by_user, by_item))
+    return Grouped(events, Matrix(by_user, by_item), by_user)
 
 
-def map_values(rows: CompressedRows, function: Callable[[Tensor], Tensor], in_place: bool) -> CompressedRows:
-    """The rows with a function applied to their values."""
-    assert rows.values is not None
-    mapped = rows.values if in_place else torch.empty_like(rows.values)
-    for source, target in zip(rows.values.split(PIECE), mapped.split(PIECE), strict=True):
-        target.copy_(function(source))
-    return replace(rows, values=mapped)
+def cut_rows(offsets: np.ndarray, entries: int, rows: int = 2**62) -> list[int]:
+    """Borders between runs of up to so many rows and entries. A longer row is a run of its own."""
+    borders = [0]
+    while (first := borders[-1]) < len(offsets) - 1:
+        fitting = int(np.searchsorted(offsets, offsets[first] + entries, side="right")) - 1
+        borders.append(max(first + 1, min(fitting, first + rows)))
+    return borders
+
+
+def merge_repeats(
+    events: Events, data: Interactions, duplicates: str, piece: int, store: Store
+) -> CompressedRows:
+    """One entry for each pair, worked out a piece at a time. Without repeats, the events' own arrays."""
+    runs = list(pairwise(cut_rows(events.offsets, piece)))
+    count = sum(int(np.count_nonzero(some.starts_of_pairs())) for some in _runs_of(events, runs, store))
+    offsets, items, values = events.offsets, events.items, events.values
+    if count < len(events):
+        offsets, items = np.zeros_like(offsets), store.array(count, np.int32)
+        values = store.array(count, np.float32) if values is not None or duplicates == "sum" else None
+        for (first, last), some in zip(runs, _runs_of(events, runs, store), strict=True):
+            merged = _merged(some, first, data, duplicates)
+            offsets[first : last + 1] = merged.offsets + offsets[first]
+            span = slice(offsets[first], offsets[last])
+            items[span] = merged.items
+            if values is not None:
+                values[span] = 1 if merged.values is None else merged.values
+    given = None if values is None else torch.from_numpy(values)
+    return CompressedRows(torch.from_numpy(offsets), torch.from_numpy(items), given, data.shape[1])
+
+
+def _runs_of(events: Events, runs: list[tuple[int, int]], store: Store) -> Iterator[Events]:
+    for first, last in runs:
+        offsets = events.offsets[first : last + 1]
+        span = slice(offsets[0], offsets[-1])
+        values, times = (None if array is None else array[span] for array in (events.values, events.times))
+        yield Events(offsets - offsets[0], events.items[span], values, times)
+        store.release()
 
 
 def _columns_ascend(rows: CompressedRows) -> bool:
@@ -90,15 +123,12 @@ def _looked_up(rows: CompressedRows, values: np.ndarray | None, device: torch.de
     )
 
 
-def _merged(events: Events, data: Interactions, duplicates: str) -> CompressedRows:
+def _merged(events: Events, first_user: int, data: Interactions, duplicates: str) -> Events:
     try:
-        merged = events.merged(duplicates)
+        return events.merged(duplicates)
     except RepeatedPairError as error:
-        user, item = data.user_ids[[error.user]].tolist()[0], data.item_ids[[error.item]].tolist()[0]
+        user = data.user_index.take([first_user + error.user]).tolist()[0]
+        item = data.item_index.take([error.item]).tolist()[0]
         raise ValueError(
             f'user {user!r} and item {item!r} occur more than once, and duplicates="error"'
         ) from None
-    values = None if merged.values is None else torch.from_numpy(merged.values)
-    return CompressedRows(
-        torch.from_numpy(merged.offsets), torch.from_numpy(merged.items), values, data.shape[1]
-    )

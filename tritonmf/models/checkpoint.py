@@ -6,10 +6,12 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tritonmf.data.ids import Ids
 from tritonmf.files import AnyPath, read_arrays, write_arrays
 from tritonmf.models.plan import Record
 
@@ -33,6 +35,8 @@ class Standing:
 
 
 class Checkpoint:
+    """Only the leading process touches the file, which does not depend on how many there are."""
+
     def __init__(
         self,
         path: AnyPath,
@@ -44,34 +48,29 @@ class Checkpoint:
         self.path = path
         settings = {name: value for name, value in model.get_params().items() if name not in PLACING_SETTINGS}
         events = workload.events
-        ids = *workload.users.to_arrays().values(), *workload.items.to_arrays().values()
+        ids = id_arrays(workload.users, workload.items)
         identity = settings | {
             "model": model.name,
-            "data": _digest(*ids, events.offsets, events.items, events.values, events.times),
+            "data": digest(*ids, events.offsets, events.items, events.values, events.times),
             "patience": patience,
         }
         if validation is not None:
-            held_out = validation.data
-            identity["validation"] = _digest(held_out.user_codes, held_out.item_codes, held_out.values)
+            identity["validation"] = validation_digest(validation)
             identity["metric"] = validation.metric
         self._identity = json.loads(json.dumps(identity, default=np.generic.item))
 
     def resume(self, solver: Solver) -> Standing:
         """Put the solver where the stored fit was. Without a file, write one, to find a bad path at once."""
-        if not os.path.exists(self.path):
+        placement = solver.task.placement
+        arrays: dict[str, np.ndarray] = {}
+        header = placement.peers.agree(partial(self._read, arrays))
+        if header is None:
             self.write(solver, Standing())
             return Standing()
-        header, arrays = read_arrays(self.path, "checkpoint")
-        stored = header["identity"]
-        changed = [name for name in stored | self._identity if stored.get(name) != self._identity.get(name)]
-        if changed:
-            raise ValueError(
-                f"the checkpoint {self.path} belongs to a fit with other {', '.join(changed)}: "
-                "remove it, or name another file"
-            )
+        arrays = placement.from_leader(arrays)
         if header["history"]:
             solver.restore(arrays)
-        best = {name[5:]: array.copy() for name, array in arrays.items() if name.startswith("best_")}
+        best = {name[5:]: array for name, array in arrays.items() if name.startswith("best_")}
         return Standing(
             [Record(record) for record in header["history"]], header["best_iteration"], best or None
         )
@@ -84,11 +83,34 @@ class Checkpoint:
         }
         arrays = solver.state() if standing.history else {}
         arrays |= {f"best_{name}": array for name, array in (standing.best_state or {}).items()}
-        write_arrays(self.path, "checkpoint", header, arrays)
+        solver.task.placement.peers.agree(partial(write_arrays, self.path, "checkpoint", header, arrays))
+
+    def _read(self, arrays: dict[str, np.ndarray]) -> dict[str, Any] | None:
+        """The header, if there is a file. Its arrays are added to `arrays`."""
+        if not os.path.exists(self.path):
+            return None
+        header, found = read_arrays(self.path, "checkpoint")
+        stored = header["identity"]
+        changed = [name for name in stored | self._identity if stored.get(name) != self._identity.get(name)]
+        if changed:
+            raise ValueError(
+                f"the checkpoint {self.path} belongs to a fit with other {', '.join(changed)}: "
+                "remove it, or name another file"
+            )
+        arrays.update(found)
+        return header
 
 
-def _digest(*arrays: np.ndarray | None) -> str:
-    digest = hashlib.sha256()
+def id_arrays(users: Ids, items: Ids) -> list[np.ndarray]:
+    return [*users.to_arrays().values(), *items.to_arrays().values()]
+
+
+def validation_digest(validation: Validation) -> str:
+    return digest(validation.data.user_codes, validation.data.item_codes, validation.data.values)
+
+
+def digest(*arrays: np.ndarray | None) -> str:
+    hashed = hashlib.sha256()
     for array in arrays:
-        digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+        hashed.update(b"none" if array is None else np.ascontiguousarray(array).data)
+    return hashed.hexdigest()

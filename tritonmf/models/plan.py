@@ -25,12 +25,13 @@ class Plan(Record):
             "data": f"{self.user_count:,} users × {self.item_count:,} items, {self.entry_count:,} entries"
             + (f" after merging {self.merged:,} repeats" if self.merged else ""),
             "placement": self.placement,
+            "memory": self.get("memory"),
             "settings": ", ".join(f"{name} {_short(self[name])}" for name in settings if name in self),
             "penalty": self.penalty,
             "config": f"{self.config_source} ({self.config_reason})",
             "set-up": f"{self.setup_seconds:.3f} s, and {self.compile_seconds:.3f} s loading or compiling kernels",
         }
-        return "\n".join(f"{name:<10} {text}" for name, text in lines.items())
+        return "\n".join(f"{name:<10} {text}" for name, text in lines.items() if text is not None)
 
     __repr__ = __str__
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from tritonmf.configs.case import DataProfile
 from tritonmf.layout.core import dense_core
 from tritonmf.layout.rows import CompressedRows, Matrix
 from tritonmf.protocols.backend import Backend
+from tritonmf.scale.placement import Placement
 
 # Sums in float64 go by pieces that stay in a CPU's cache.
 PIECE = 1 << 18
@@ -24,28 +25,28 @@ POWER_ROUNDS = 4
 
 @dataclass(frozen=True)
 class Statistics:
-    """Each fact is worked out when first asked for. Missing values count as 1."""
+    """Each fact is worked out when first asked for, by all processes together. Missing values count as 1."""
 
-    matrix: Matrix
-    backend: Backend
+    matrix: Matrix  # this process's entries
+    whole: CompressedRows  # everyone's, by user
+    backend: Backend  # of the device that those are on
+    placement: Placement
 
     @cached_property
     def profile(self) -> DataProfile:
-        longest = (int(rows.lengths().max()) for rows in (self.matrix.by_user, self.matrix.by_item))
-        return DataProfile(*self.matrix.shape, self.matrix.entry_count, *longest)
+        users, items = self._counts()
+        return DataProfile(len(users), len(items), self.whole.entry_count, int(users.max()), int(items.max()))
 
     @cached_property
     def active_shape(self) -> tuple[int, int]:
         """The numbers of users and of items that have entries."""
-        users, items = (
-            int(rows.lengths().count_nonzero()) for rows in (self.matrix.by_user, self.matrix.by_item)
-        )
+        users, items = (int(counts.count_nonzero()) for counts in self._counts())
         return users, items
 
     @cached_property
     def value_range(self) -> tuple[float, float]:
-        least, most = self._values.aminmax()
-        return float(least), float(most)
+        ends = torch.stack([end for piece in self._pieces(len(self._values)) for end in piece.aminmax()])
+        return float(ends.min()), float(ends.max())
 
     @cached_property
     def mean(self) -> float:
@@ -58,28 +59,33 @@ class Statistics:
     @cached_property
     def least_size(self) -> float:
         """The least |value|."""
-        return min(float(piece.abs().min()) for piece in self._values.split(PIECE))
+        return min(float(piece.abs().min()) for piece in self._pieces(PIECE))
 
     def mean_of(self, function: Callable[[Tensor], Tensor]) -> float:
         """The mean of a function of the values, in float64."""
-        sums = [function(piece.double()).sum() for piece in self._values.split(PIECE)]
+        sums = [function(piece.double()).sum() for piece in self._pieces(PIECE)]
         return float(torch.stack(sums).sum()) / len(self._values)
 
     @cached_property
     def top_singular_value(self) -> float:
         """σ₁ of the matrix that has 1 at each entry, by power iteration."""
-        vector = self.matrix.by_item.lengths().double().sqrt()
+        vector = self._counts()[1].double().sqrt()
         for _ in range(POWER_ROUNDS):
-            vector = self.backend.sum_columns(self.matrix.by_user, vector / vector.norm())
-            vector = self.backend.sum_columns(self.matrix.by_item, vector / vector.norm())
+            for side, rows in (("user", self.matrix.by_user), ("item", self.matrix.by_item)):
+                vector = self.placement.sum_columns(side, rows, vector / vector.norm(), self.backend)
         return float(vector.norm())
 
     def dense_core(self, entries: int) -> CompressedRows:
         """About that many entries of the most active users and items, on the host."""
-        by_user, by_item = self.matrix.by_user, self.matrix.by_item
-        return dense_core(by_user, by_user.lengths(), by_item.lengths(), entries)
+        return dense_core(self.whole, *self._counts(), entries)
+
+    def _counts(self) -> tuple[Tensor, Tensor]:
+        """The entries of each user and of each item."""
+        return self.whole.lengths(), self.placement.whole("item", self.matrix.by_item.lengths())
+
+    def _pieces(self, most: int) -> Iterator[Tensor]:
+        return (self._values[span] for span in self.placement.pieces(len(self._values), most))
 
     @property
     def _values(self) -> Tensor:
-        values = self.matrix.by_user.values
-        return torch.ones(1) if values is None else values
+        return torch.ones(1) if self.whole.values is None else self.whole.values

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from tritonmf.configs.case import Case
+from tritonmf.configs.case import Case, DataProfile
 from tritonmf.configs.resolve import Choice
 from tritonmf.data.events import Events
 from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import Interactions
-from tritonmf.layout.grouping import group, map_values
 from tritonmf.layout.reorder import reorder
-from tritonmf.layout.rows import Matrix
+from tritonmf.layout.rows import CompressedRows, Matrix
 from tritonmf.models.statistics import Statistics
 from tritonmf.objective import Objective
 from tritonmf.protocols.backend import Backend
@@ -25,6 +24,9 @@ from tritonmf.solvers.base import Solver, Task
 
 if TYPE_CHECKING:
     from tritonmf.models.base import Model
+
+# Targets are made in pieces of this many entries, which bounds their temporaries.
+PIECE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -37,33 +39,22 @@ class Workload:
     statistics: Statistics
 
     @classmethod
-    def build(cls, model: Model, data: Interactions, backend: Backend) -> Workload:
-        if len(data) == 0:
-            raise ValueError("there are no entries to fit")
-        values = data.values
-        if values is None and not model.implicit:
-            raise ValueError(
-                f"{type(model).__name__} fits ratings, but the data has no values: "
-                "name the column with value=, or use ImplicitALS for clicks"
-            )
+    def build(
+        cls, model: Model, data: Interactions, backend: Backend, placement: Placement | None = None
+    ) -> Workload:
+        """Without a placement, all the entries go to the backend's device."""
+        _require_entries(model, data)
+        placement, values = placement or Placement(), data.values
         if model.implicit and values is not None and values.min() == 1 == values.max():
             values = None
-        grouped = group(data, values, model.duplicates, backend)
-        return cls(data.user_index, data.item_index, grouped.events, Statistics(grouped.matrix, backend))
+        grouped, backend = placement.lay_out(data, values, model.duplicates, backend)
+        statistics = Statistics(grouped.matrix, grouped.whole, backend, placement)
+        return cls(data.user_index, data.item_index, grouped.events, statistics)
 
     def case(self, model: Model) -> Case:
         """The model's case on this data, not yet settled."""
         least, most = self.statistics.value_range
-        return Case(
-            model.operation,
-            int(model.factors),
-            self.statistics.profile,
-            model.precision,
-            implicit=model.implicit,
-            weighted=model.implicit and least < most,
-            biases=bool(getattr(model, "biases", False)),
-            **model._variant(),
-        )
+        return _case(model, self.statistics.profile, weighted=model.implicit and least < most)
 
     def solver(
         self,
@@ -76,7 +67,8 @@ class Workload:
         last_use: bool = False,
     ) -> Solver:
         """A solver at the seed's start. `last_use` saves memory, and spoils this workload for another."""
-        matrix, confidence = self._targets(objective, choice.case, last_use)
+        # A confidence may be refused in one process's entries alone.
+        matrix, confidence = placement.peers.together(lambda: self._targets(objective, choice.case, last_use))
         matrix, ordering = reorder(matrix, choice.config.reorder, backend)
         task = Task(
             matrix,
@@ -98,12 +90,16 @@ class Workload:
             unweighted = Matrix(replace(matrix.by_user, values=None), replace(matrix.by_item, values=None))
             return unweighted, float(objective.targets(value)[0])
 
-        def targets(values: torch.Tensor) -> torch.Tensor:
-            return objective.targets(values, torch)
+        def targets(rows: CompressedRows, in_place: bool) -> CompressedRows:
+            assert rows.values is not None
+            placement = self.statistics.placement
+            mapped = rows.values if in_place else placement.empty_like(rows.values)
+            for span in placement.pieces(len(mapped), PIECE):
+                mapped[span] = objective.targets(rows.values[span], torch)
+            return replace(rows, values=mapped)
 
         # On the CPU the users' values are also the events', which the fitted model keeps.
-        by_user = map_values(matrix.by_user, targets, in_place=False)
-        return Matrix(by_user, map_values(matrix.by_item, targets, in_place=last_use)), 1.0
+        return Matrix(targets(matrix.by_user, in_place=False), targets(matrix.by_item, last_use)), 1.0
 
     def fitted(self, model: Model, objective: Objective, state: dict[str, np.ndarray]) -> Fitted:
         """The model that a solver's state stands for. The state's arrays become the model's."""
@@ -126,4 +122,35 @@ class Workload:
             value_range=None if model.implicit else self.statistics.value_range,
             nonnegative=bool(getattr(model, "nonnegative", False)),
             **parts,
+        )
+
+
+def expected_case(model: Model, data: Interactions) -> Case:
+    """The model's case, as far as it is known before the entries are grouped."""
+    _require_entries(model, data)
+    users, items = data.shape
+    profile = DataProfile(users, items, len(data), min(items, len(data)), min(users, len(data)))
+    return _case(model, profile, weighted=False)
+
+
+def _case(model: Model, profile: DataProfile, weighted: bool) -> Case:
+    return Case(
+        model.operation,
+        int(model.factors),
+        profile,
+        model.precision,
+        implicit=model.implicit,
+        weighted=weighted,
+        biases=bool(getattr(model, "biases", False)),
+        **model._variant(),
+    )
+
+
+def _require_entries(model: Model, data: Interactions) -> None:
+    if len(data) == 0:
+        raise ValueError("there are no entries to fit")
+    if data.values is None and not model.implicit:
+        raise ValueError(
+            f"{type(model).__name__} fits ratings, but the data has no values: "
+            "name the column with value=, or use ImplicitALS for clicks"
         )

@@ -6,17 +6,29 @@ device unless the side is too large for it. Of the rows that it holds, a process
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tritonmf.configs.case import Case
+from tritonmf.configs.resolve import Choice
+from tritonmf.data.interactions import Interactions
+from tritonmf.layout.grouping import Grouped, group
 from tritonmf.layout.rows import CompressedRows
+from tritonmf.layout.store import Store
+from tritonmf.protocols.als import AlsKernels, HalfStep, Unknowns
 from tritonmf.protocols.backend import Backend
+from tritonmf.scale.peers import Peers
 
-Result = TypeVar("Result")
+RUN_ROWS = 1 << 16
+
+# Solves all of a side's rows in place, and leaves every process with the result.
+RowSolver = Callable[[HalfStep, Unknowns], None]
 
 # One side's tables, or the same rows of each. A None stays None.
 Tables = Sequence[Any]
@@ -50,9 +62,70 @@ class _OneBlock:
 
 
 class Placement:
-    """All the entries on one device, as one block."""
+    """All the entries on one device, as one block. `figures` are the planner's, for the plan."""
 
     description = "resident"
+    peers = Peers()
+    in_one_piece = True
+    streamed = False
+    far: tuple[str, ...] = ()  # the sides whose tables are not on the device
+
+    def __init__(self, figures: Mapping[str, Any] | None = None, reorders: bool = True) -> None:
+        self.figures, self._reorders = dict(figures or {}), reorders
+
+    def session(self) -> AbstractContextManager[Any]:
+        """The context of the whole fit."""
+        return nullcontext()
+
+    def admit(self, choice: Choice) -> Choice:
+        """A configuration that can run here. A reordering needs the whole matrix on the device, twice."""
+        if self._reorders or choice.config.reorder == "none":
+            return choice
+        if choice.source == "given":
+            raise ValueError(
+                f'config has reorder="{choice.config.reorder}", which needs all the entries on one device, '
+                f'but this fit is {self.description}: use reorder="none"'
+            )
+        config = replace(choice.config, reorder="none")
+        return replace(choice, config=config, reason=f"{choice.reason}, without its reordering")
+
+    # The layout.
+
+    def lay_out(
+        self, data: Interactions, values: np.ndarray | None, duplicates: str, backend: Backend
+    ) -> tuple[Grouped, Backend]:
+        """All the events and this process's matrix, and the backend on whose device that matrix is."""
+        return group(data, values, duplicates, backend), backend
+
+    def pieces(self, count: int, most: int) -> Iterable[slice]:
+        """Runs of the matrix's entries, for work that makes temporaries."""
+        return Store().spans(count, most)
+
+    def empty_like(self, values: Tensor) -> Tensor:
+        """Room for other values of the matrix."""
+        return torch.empty_like(values)
+
+    def sum_columns(self, side: str, rows: CompressedRows, vector: Tensor, backend: Backend) -> Tensor:
+        """For each row of a side, Σ vector[column] over all processes' entries."""
+        return backend.sum_columns(rows, vector)
+
+    def counts(self, side: str, rows: CompressedRows) -> Tensor:
+        """The number of entries in each held row of a side, over all processes."""
+        return rows.lengths()
+
+    def whole(self, side: str, vector: Tensor) -> Tensor:
+        """For every row of a side, the sum over the processes of a vector on their held rows."""
+        return vector
+
+    # Tables.
+
+    def runs(self, count: int) -> Iterable[slice]:
+        """Runs of a table's rows, for work that makes temporaries."""
+        return Store().spans(count, RUN_ROWS)
+
+    def held(self, side: str) -> slice:
+        """The rows of a side that this process's tables have."""
+        return slice(None)
 
     def zeros(self, side: str, backend: Backend, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Zeros where a side's tables live."""
@@ -64,9 +137,32 @@ class Placement:
         """A table, moved to where its side's tables live."""
         return table.to(backend.device)
 
-    def counts(self, side: str, rows: CompressedRows) -> Tensor:
-        """The number of entries in each of a side's rows, over all processes."""
-        return rows.lengths()
+    def gram(self, side: str, backend: Backend, table: Tensor, weights: Tensor | None) -> Tensor:
+        """`Backend.gram` over all of a side's rows."""
+        return backend.gram(table, weights)
+
+    def transform(self, side: str, backend: Backend, table: Tensor, matrix: Tensor) -> None:
+        """`Backend.transform`, wherever the table lives."""
+        backend.transform(table, matrix)
+
+    def collected(self, side: str, table: Tensor, last_use: bool) -> np.ndarray:
+        """A float32 copy on the host with every row of the side, the same on all processes."""
+        if last_use and table.is_cpu and table.is_contiguous():
+            return table.numpy()  # The page faults of a copy would be 5% of a fit.
+        array = np.empty(table.shape, dtype=np.float32)
+        for run in self.runs(len(table)):
+            torch.from_numpy(array[run]).copy_(table[run])
+        return array
+
+    def from_leader(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The leading process's float32 arrays, copied to all processes."""
+        return {name: array.copy() for name, array in arrays.items()}
+
+    # Passes over the entries.
+
+    def row_solver(self, side: str, rows: CompressedRows, kernels: AlsKernels, case: Case) -> RowSolver:
+        schedule = kernels.schedule(rows)
+        return lambda step, unknowns: kernels.solve_rows(schedule, kernels.stage(step), unknowns)
 
     def blocks(
         self,
@@ -91,8 +187,4 @@ class Placement:
 
     def total(self, tensor: Tensor) -> Tensor:
         """The sum of a tensor over all processes."""
-        return tensor
-
-    def agree(self, function: Callable[[], Result]) -> Result:
-        """What one process computes, or the error that it meets, on all of them."""
-        return function()
+        return self.peers.total(tensor)

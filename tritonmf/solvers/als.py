@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from tritonmf.layout.rows import CompressedRows
 from tritonmf.objective import Penalty
 from tritonmf.protocols.als import AlsKernels, HalfStep, Unknowns
 from tritonmf.protocols.backend import Side
-from tritonmf.scale.placement import Block
+from tritonmf.scale.placement import RowSolver
 from tritonmf.solvers.base import Solver, Task
 from tritonmf.solvers.basis import balanced_basis
 
@@ -33,8 +33,10 @@ LEAST_PENALTY = Penalty(constant=1e-6, per_entry=1e-7)
 class _Half:
     """One side, and what solving it needs."""
 
+    name: str
     side: Side
-    blocks: Iterable[Block]
+    count: int  # of rows, over all processes
+    solve: RowSolver
     penalties: Tensor
     bias_penalties: Tensor | None
     penalty_gram: np.ndarray | None = None  # Σλ·xxᵀ (Σxxᵀ if λ is uniform), while it is known
@@ -51,6 +53,7 @@ class AlsSolver(Solver):
         self._user_half = self._half("user", self.users, task.matrix.by_user)
         self._item_half = self._half("item", self.items, task.matrix.by_item)
         self._item_half.penalty_gram = np.zeros((rank, rank))
+        self._shared_diagonal: np.ndarray | None = None  # both sides', from balancing them for the items
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
         return {
@@ -62,27 +65,29 @@ class AlsSolver(Solver):
         return {"solver": self.task.case.method}
 
     def refresh(self) -> None:
-        self._user_half.penalty_gram = self._item_half.penalty_gram = None
+        self._user_half.penalty_gram = self._item_half.penalty_gram = self._shared_diagonal = None
 
     def _half(self, name: str, side: Side, rows: CompressedRows) -> _Half:
-        objective = self.task.objective
-        counts = rows.lengths().to(side.factors)
+        task, objective = self.task, self.task.objective
+        counts = task.placement.counts(name, rows).to(side.factors)
 
         def floored(penalty: Penalty) -> Tensor:
-            return penalty.of(counts).maximum(LEAST_PENALTY.of(counts))
+            return task.placement.hold(
+                name, task.backend, penalty.of(counts).maximum(LEAST_PENALTY.of(counts))
+            )
 
         bias_penalties = None if objective.bias_penalty is None else floored(objective.bias_penalty)
-        blocks = self.task.placement.blocks(name, rows, self.kernels.schedule)
-        return _Half(side, blocks, floored(objective.standard_penalty), bias_penalties)
+        count = task.case.profile.users if name == "user" else task.case.profile.items
+        solve = task.placement.row_solver(name, rows, self.kernels, task.case)
+        return _Half(name, side, count, solve, floored(objective.standard_penalty), bias_penalties)
 
     def _half_step(self, solved: _Half, fixed: _Half, penalty_factor: float) -> None:
-        staged = self.kernels.stage(self._change_basis(solved, fixed, self._tolerance(penalty_factor)))
-        for block in solved.blocks:
-            rows = slice(block.first, block.last)
-            side = solved.side.slice(block.first, block.last)
-            biases = None if solved.bias_penalties is None else solved.bias_penalties[rows] * penalty_factor
-            unknowns = Unknowns(side, side, solved.penalties[rows] * penalty_factor, biases)
-            self.kernels.solve_rows(block.schedule, staged, unknowns)
+        diagonal, self._shared_diagonal = self._shared_diagonal, None
+        if diagonal is None or solved is self._item_half:
+            diagonal = self._change_basis(solved, fixed)
+        step = self._step(fixed, diagonal, self._tolerance(penalty_factor))
+        biases = None if solved.bias_penalties is None else solved.bias_penalties * penalty_factor
+        solved.solve(step, Unknowns(solved.side, solved.side, solved.penalties * penalty_factor, biases))
         solved.penalty_gram = None
 
     def _tolerance(self, penalty_factor: float) -> float:
@@ -93,40 +98,47 @@ class AlsSolver(Solver):
         penalty = penalty_factor * self.task.objective.standard_penalty.of(length) / length
         return CG_TOLERANCE * min(max(penalty / USUAL_PENALTY, 1e-3), 1) ** 0.5
 
-    def _change_basis(self, solved: _Half, fixed: _Half, tolerance: float) -> HalfStep:
-        task, rank = self.task, self.task.case.factors
+    def _change_basis(self, solved: _Half, fixed: _Half) -> np.ndarray:
+        """Returns the diagonal of the fixed side's Gram."""
+        task = self.task
         uniform = not task.objective.penalty.per_entry
         solved_gram, fixed_gram = (
-            self._gram(half.side, None if uniform else half.penalties)
+            self._gram(half, None if uniform else half.penalties)
             if half.penalty_gram is None
             else half.penalty_gram
             for half in (solved, fixed)
         )
-        # Implicit feedback needs YᵀY itself diagonal; ratings only want a preconditioner.
-        plain = self._gram(fixed.side, None) if task.case.implicit and not uniform else None
-        basis = balanced_basis(solved_gram, fixed_gram, plain)
+        # Implicit feedback needs YᵀY itself diagonal.
+        plain = self._gram(fixed, None) if task.case.implicit and not uniform else None
+        basis = task.placement.peers.agree(partial(balanced_basis, solved_gram, fixed_gram, plain))
         if solved_gram.any():
-            task.backend.transform(solved.side.factors, self._padded(basis.solved))
-        task.backend.transform(fixed.side.factors, self._padded(basis.fixed))
+            self._transform(solved, basis.solved)
+            # Ratings only want a preconditioner, and the next half-step's fixed side stays near this one's.
+            if solved is self._item_half and not task.case.implicit:
+                self._shared_diagonal = basis.diagonal
+        self._transform(fixed, basis.fixed)
         fixed.penalty_gram = basis.fixed_penalty_gram
+        return basis.diagonal
 
-        count = len(fixed.penalties)
-        penalty = task.objective.standard_penalty
-        weight = (
-            count if uniform or plain is not None else penalty.of(task.matrix.entry_count / count) * count
-        )
+    def _step(self, fixed: _Half, diagonal: np.ndarray, tolerance: float) -> HalfStep:
+        task, rank, penalty = self.task, self.task.case.factors, self.task.objective.standard_penalty
+        weight = fixed.count
+        if penalty.per_entry and not task.case.implicit:
+            weight *= penalty.of(task.case.profile.entries / fixed.count)
         vectors = np.zeros((2, self.kernels.stride), dtype=np.float32)
         vectors[0, rank:] = 1
-        vectors[0, :rank] = basis.diagonal if task.case.implicit else 0
-        vectors[1, :rank] = basis.diagonal / weight
+        vectors[0, :rank] = diagonal if task.case.implicit else 0
+        vectors[1, :rank] = diagonal / weight
         base, spread = torch.from_numpy(vectors).to(task.backend.device)
         return HalfStep(fixed.side, base, spread, task.confidence, tolerance)
 
-    def _gram(self, side: Side, weights: Tensor | None) -> np.ndarray:
-        rank = self.task.case.factors
-        return self.task.backend.gram(side.factors, weights)[:rank, :rank].cpu().numpy()
+    def _gram(self, half: _Half, weights: Tensor | None) -> np.ndarray:
+        task, rank = self.task, self.task.case.factors
+        gram = task.placement.gram(half.name, task.backend, half.side.factors, weights)
+        return gram[:rank, :rank].cpu().numpy()
 
-    def _padded(self, matrix: np.ndarray) -> Tensor:
-        padded = np.zeros((self.kernels.stride,) * 2, dtype=np.float32)
+    def _transform(self, half: _Half, matrix: np.ndarray) -> None:
+        task, padded = self.task, np.zeros((self.kernels.stride,) * 2, dtype=np.float32)
         padded[: len(matrix), : len(matrix)] = matrix
-        return torch.from_numpy(padded).to(self.task.backend.device)
+        change = torch.from_numpy(padded).to(task.backend.device)
+        task.placement.transform(half.name, task.backend, half.side.factors, change)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tritonmf.configs.base import KernelConfig
 from tritonmf.configs.case import Case
+from tritonmf.layout.grouping import as_tensor
 from tritonmf.layout.reorder import Ordering, positions
 from tritonmf.layout.rows import Matrix
 from tritonmf.objective import Objective
@@ -26,7 +27,10 @@ START_POOL = 4096
 
 @dataclass(frozen=True)
 class Task:
-    """One fit, as a solver sees it: reordered, and in standard units."""
+    """One fit, as a solver sees it: reordered, and in standard units.
+
+    The matrix may be one process's shard, and on the host: kernels get it only through the placement.
+    """
 
     matrix: Matrix  # values are `objective.targets`; None where implicit entries all have `confidence`
     confidence: float
@@ -73,21 +77,23 @@ class Solver(ABC):
     def refresh(self) -> None:  # noqa: B027
         """Rebuild whatever is derived from `row_tables`, which have just been overwritten."""
 
-    def state(self) -> dict[str, np.ndarray]:
-        """Copies of `row_tables` on the host, in the data's own order."""
+    def state(self, last_use: bool = False) -> dict[str, np.ndarray]:
+        """Copies of `row_tables` on the host, in the data's own order; at the `last_use`, maybe no copies."""
         state = {}
         for name, table in self.row_tables().items():
             order = self._order(name)
             table = table if order is None else table[positions(order).to(table.device)]
-            state[name] = np.empty(table.shape, dtype=np.float32)
-            torch.from_numpy(state[name]).copy_(table)
+            state[name] = self.task.placement.collected(name.partition("_")[0], table, last_use)
         return state
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Take up a `state`, which may come from another device or reordering."""
         for name, table in self.row_tables().items():
             order = self._order(name)
-            table.copy_(torch.tensor(state[name] if order is None else state[name][order.cpu().numpy()]))
+            rows = self.task.placement.held(name.partition("_")[0]) if order is None else order.cpu().numpy()
+            held = as_tensor(np.ascontiguousarray(state[name][rows]), torch.device("cpu"))
+            for run in self.task.placement.runs(len(table)):
+                table[run] = held[run]
         self.refresh()
 
     def new_side(self, name: str, stride: int, spread: float = 0.0, centre: float = 0.0) -> Side:
@@ -97,8 +103,9 @@ class Solver(ABC):
         """
         task, rank = self.task, self.task.case.factors
         rows = task.matrix.by_user if name == "user" else task.matrix.by_item
-        count, device = rows.row_count, task.backend.device
-        factors = task.backend.zeros(count, stride)
+        count = task.case.profile.users if name == "user" else task.case.profile.items
+        factors = task.placement.zeros(name, task.backend, rows.row_count, stride)
+        device = factors.device
         if spread:
             random = np.random.default_rng([task.seed, name == "item"])
             size = min(count, max(START_POOL, 2 * rank))
@@ -106,12 +113,13 @@ class Solver(ABC):
             pool[:size, :rank] = random.random((size, rank), dtype=np.float32) * (2 * spread) + (
                 centre - spread
             )
-            picks = torch.from_numpy(random.permutation(count) % size).to(device)
+            picks = torch.from_numpy(random.permutation(count)[task.placement.held(name)] % size).to(device)
             if (order := self._order(name)) is not None:
                 picks = picks[order.to(device)]
-            picks.masked_fill_(rows.lengths().to(device) == 0, size)
+            picks.masked_fill_(task.placement.counts(name, rows).to(device) == 0, size)
             torch.index_select(torch.from_numpy(pool).to(device), 0, picks, out=factors)
-        return Side(factors, factors.new_zeros(count) if task.case.biases else None)
+        biases = task.placement.zeros(name, task.backend, rows.row_count) if task.case.biases else None
+        return Side(factors, biases)
 
     def _order(self, name: str) -> Tensor | None:
         return self.task.ordering.users if name.startswith("user") else self.task.ordering.items

@@ -53,7 +53,7 @@ class CcdSolver(Solver):
             # From random signs, rows that few entries connect would settle on opposite sides of zero.
             self.users.factors[:, 0] = math.sqrt(abs(mean))
         user_groups, item_groups = (math.ceil(count / GAIN_ROWS) for count in task.matrix.shape)
-        self._gains = self.users.factors.new_zeros(user_groups + item_groups)
+        self._gains = torch.zeros(user_groups + item_groups, device=task.backend.device)
         self._users = self._half("user", self.users, task.matrix.by_user, self._gains[:user_groups])
         self._items = self._half("item", self.items, task.matrix.by_item, self._gains[user_groups:])
         self._one, self._best_gain = self._gains.new_ones(()), self._gains.new_zeros(())
@@ -76,8 +76,7 @@ class CcdSolver(Solver):
             return penalty.of(half.counts).maximum(LEAST_PENALTY.of(half.counts)) * penalty_factor
 
         # Starting each sweep from true residuals ends all drift, and makes the factors a fit's whole state.
-        self._set_residuals(users, items)
-        self._set_residuals(items, users)
+        self._set_residuals()
         if objective.bias_penalty is not None:
             self._fit_biases(items, users, penalties(objective.bias_penalty, items))
             self._fit_biases(users, items, penalties(objective.bias_penalty, users))
@@ -86,13 +85,31 @@ class CcdSolver(Solver):
         for index in range(self.task.case.factors):
             self._fit_term(index, *both)
 
-    def _set_residuals(self, solved: _Half, fixed: _Half) -> None:
-        for block in solved.blocks:
-            block.schedule.residuals.copy_(solved.rows.slice(block.first, block.last).values)
-            self.kernels.subtract_scores(
-                block.schedule, solved.side.slice(block.first, block.last), fixed.side
-            )
-        solved.term.current.zero_()
+    def _set_residuals(self) -> None:
+        users, items, far = self._users, self._items, self.task.placement.far
+        for solved, fixed in ((users, items), (items, users)):
+            for block in solved.blocks:
+                block.schedule.residuals.copy_(solved.rows.slice(block.first, block.last).values)
+                if not far:
+                    some = solved.side.slice(block.first, block.last)
+                    self.kernels.subtract_scores(block.schedule, some, fixed.side)
+            solved.term.current.zero_()
+        if far:  # The device has room for one term at a time.
+            for term in zip(
+                users.side.factors.T[: self.task.case.factors], items.side.factors.T, strict=False
+            ):
+                self._subtract_term(*term)
+            if users.side.biases is not None and items.side.biases is not None:
+                self._subtract_term(users.side.biases, self._one)
+                self._subtract_term(self._one, items.side.biases)
+
+    def _subtract_term(self, user_values: Tensor, item_values: Tensor) -> None:
+        """Hand over from that term to one of zeros."""
+        for half, values in ((self._users, user_values), (self._items, item_values)):
+            half.term.current.copy_(values)
+            _take_up(half.term, self._one.new_zeros(()))
+        self._sum(self._users, self._items, Visit.SECOND, self._always)
+        self._sum(self._items, self._users, Visit.SECOND, self._always)
 
     def _fit_biases(self, solved: _Half, fixed: _Half, penalties: Tensor) -> None:
         assert solved.side.biases is not None
@@ -104,15 +121,18 @@ class CcdSolver(Solver):
 
     def _fit_term(self, index: int, user_penalties: Tensor, item_penalties: Tensor) -> None:
         users, items, least = self._users, self._items, 0.0 if self.task.case.nonnegative else -math.inf
+        placement = self.task.placement
         for half in (users, items):
             _take_up(half.term, half.side.factors[:, index])
         self._update(items, users, Visit.FIRST, item_penalties, least, self._always)
         self._update(users, items, Visit.SECOND, user_penalties, least, self._always)
         for _ in range(self._inner_iterations - 1):
             # The verdict stays on the device. A skipped round changes no gain, so it stands.
-            gain = self._gains.sum()
+            gain = placement.total(self._gains.sum())
             torch.maximum(self._best_gain, gain, out=self._best_gain)
             torch.gt(gain, self._best_gain * WORTHWHILE, out=self._paying)
+            if not (placement.in_one_piece or self._paying):
+                break  # It would still move blocks and share sums.
             self._update(items, users, Visit.AGAIN, item_penalties, least, self._paying)
             self._update(users, items, Visit.AGAIN, user_penalties, least, self._paying)
         for half in (users, items):

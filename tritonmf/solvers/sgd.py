@@ -87,7 +87,7 @@ class SgdSolver(Solver):
 
     def refresh(self) -> None:
         if not self._automatic:
-            largest = over_values(self.task, lambda values: values.abs().max())
+            largest = over_values(self.task, lambda values: torch.stack(values.aminmax()).abs().max())
             self._largest_sane = DIVERGED * max(1 + largest, self._size())
 
     def _half(self, name: str, side: Side, rows: CompressedRows) -> _Half:
