@@ -1,0 +1,33 @@
+"""Rows in bins by length for CCD++, whose passes give short rows a few lanes each and cut long ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from tritonmf.layout.classes import classify, cut_into_batches, row_spans
+from tritonmf.layout.rows import CompressedRows
+
+_ONE_BATCH = 1 << 40
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Spans as in `layout/classes.py`. Each entry is in one of `spans`, and the longest work comes first."""
+
+    spans: Tensor  # slabs, then long, medium and short rows
+    ends: tuple[int, ...]  # where each of the four ends
+    groups: Tensor  # for each row that was cut, the span of its slabs
+
+
+def bin_rows(rows: CompressedRows, short_entries: int, medium_entries: int, slab_entries: int) -> Bins:
+    short, medium, long, cut = classify(row_spans(rows), (short_entries, medium_entries, slab_entries))
+    slabs = groups = cut
+    if len(cut):
+        (batch,) = cut_into_batches(cut, slab_entries, _ONE_BATCH)
+        slabs, groups = batch.slabs, batch.groups
+    parts = slabs, long, medium, short
+    return Bins(torch.cat(parts), tuple(accumulate(map(len, parts))), groups.clone())
