@@ -59,6 +59,8 @@ def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 def take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """`table[codes]` without widening all the codes to 64 bits at once."""
+    if 0 < len(codes) <= CHUNK:
+        return table.take(codes)
     result = np.empty(len(codes), table.dtype)
     for part in chunks(len(codes)):
         result[part] = table.take(codes[part])
@@ -129,6 +131,8 @@ def _mixed_objects(objects: list[Any]) -> pa.Array:
 
 def spelling(thing: Any) -> str | None:
     """How one Python object is written, or None if it stands for nothing."""
+    if isinstance(thing, (str, int, np.integer)):
+        return str(thing)
     if is_tensor(thing):
         thing = thing.item()
     if thing is None or type(thing).__name__ in ("NAType", "NaTType"):

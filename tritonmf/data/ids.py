@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 # Up to this many ids are looked up one by one, which needs no set-up and no pyarrow.
 FEW = 256
+# Up to this many strings are all decoded on first use, in about 10 ms, which speeds up every later call.
+SHORT = 1 << 16
+_INTEGER = re.compile(encoding.INTEGER)
 
 
 class Ids(ABC):
@@ -98,6 +101,11 @@ class Ids(ABC):
             return self._find_each(ids)
         return take(self._find_distinct(distinct), codes)
 
+    def find_one(self, one: Any) -> int:
+        """The position of one id, or -1."""
+        written = spelling(one)
+        return -1 if written is None else self._find_one(written)
+
     def extend(self, other: Ids) -> Ids:
         """These ids where they are, then those of `other` that are new. A mix becomes strings."""
         new = np.flatnonzero(self.find(other) < 0)
@@ -137,8 +145,7 @@ class Ids(ABC):
             ids = ids.to_pylist()
         elif is_tensor(ids) or isinstance(ids, np.ndarray):
             ids = ids.tolist()
-        spellings = map(spelling, ids)
-        return np.array([-1 if each is None else self._find_one(each) for each in spellings], np.int64)
+        return np.array([self.find_one(each) for each in ids], np.int64)
 
     @abstractmethod
     def _arrays(self) -> dict[str, np.ndarray]: ...
@@ -164,7 +171,6 @@ class _IntegerIds(Ids):
     def __init__(self, numbers: np.ndarray, order: np.ndarray | None) -> None:
         self._numbers = read_only(numbers)
         self._order = order
-        self._lowest, self._highest = (0, 2**64 - 1) if numbers.dtype.kind == "u" else (-(2**63), 2**63 - 1)
 
     @property
     def array(self) -> np.ndarray:
@@ -189,11 +195,11 @@ class _IntegerIds(Ids):
         return {"numbers": self._numbers}
 
     def _find_one(self, written: str) -> int:
-        if not re.fullmatch(encoding.INTEGER, written) or not self._lowest <= int(written) <= self._highest:
+        if not _INTEGER.fullmatch(written):
             return -1
-        number = self._numbers.dtype.type(written)
-        rank = int(self._ascending.searchsorted(number))
-        if rank == len(self) or self._ascending[rank] != number:
+        number, ascending = int(written), self._ascending.data
+        rank = bisect_left(ascending, number)
+        if rank == len(ascending) or ascending[rank] != number:
             return -1
         return rank if self._order is None else self._order.item(rank)
 
@@ -225,7 +231,7 @@ class _TextIds(Ids):
 
     def take(self, positions: Any) -> np.ndarray:
         positions = np.asarray(positions)
-        if "array" in self.__dict__ or len(positions) > len(self) // 8:
+        if "array" in self.__dict__ or len(self) <= max(SHORT, 8 * len(positions)):
             return take(self.array, positions)
         rows = range(len(self))
         return np.array([self._bytes(rows[each]).decode() for each in positions.tolist()], dtype=object)
@@ -244,10 +250,13 @@ class _TextIds(Ids):
         return self._text[self._offsets.item(position) : self._offsets.item(position + 1)].tobytes()
 
     def _find_one(self, written: str) -> int:
-        wanted = written.encode(errors="surrogatepass")
         order: Any = range(len(self)) if self._order is None else self._order.data
-        rank = bisect_left(order, wanted, key=self._bytes)
-        return order[rank] if rank < len(self) and self._bytes(order[rank]) == wanted else -1
+        # UTF-8 sorts as the strings do.
+        short = len(order) <= SHORT
+        key: Any = self.array.item if short else self._bytes
+        wanted = written if short else written.encode(errors="surrogatepass")
+        rank = bisect_left(order, wanted, key=key)
+        return order[rank] if rank < len(order) and key(order[rank]) == wanted else -1
 
     def _find_distinct(self, other: Ids) -> np.ndarray:
         return self._find_by_spelling(other)
