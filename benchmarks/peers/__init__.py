@@ -1,0 +1,1 @@
+"""Other libraries, each with its best settings and our number of threads. All are optional."""
