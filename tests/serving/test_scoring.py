@@ -17,7 +17,7 @@ def scoring(device):
 
 
 def problem(queries, items, factors, whole=False, seed=0):
-    """Norms that span three decades, so that blocks are skipped. Whole numbers make exact scores, and ties."""
+    """Norms that span three decades, so that blocks are skipped. Whole numbers make ties."""
     random = np.random.default_rng(seed)
     x = random.normal(size=(queries, factors))
     y = random.normal(size=(items, factors)) * 10 ** random.uniform(-2, 1, (items, 1))

@@ -1,8 +1,9 @@
 """The SIMD kernels for pairs and top k:  score = float32(Σ x·y in float64) + bias.
 
-For the top k, items stand by norm in panels [panel, factor, 16 items], so that one multiply-add advances 16
-scores. For each block of panels, the queries that it can still matter to are screened in float32, six at a
-time. Only an item near or above a query's k-th best is looked up among the excluded, scored, and heaped.
+For the top k, items stand by norm in int8 panels [panel, factor, 16 items]: one multiply-add advances 16
+scores, and a lone query, which waits for memory, reads a quarter of the bytes. For each block of panels, the
+queries that it can still matter to are screened, six at a time. A screened score is off by at most ‖x‖ times
+what y lost to rounding, and only an item within that of a query's k-th best is scored exactly and heaped.
 """
 
 from __future__ import annotations
@@ -11,16 +12,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from tritonmf.cpu.jit import helper, kernel
-from tritonmf.cpu.simd import LANES, aligned_zeros, at, at_least, fma, load, prefetch, splat, store
+from tritonmf.cpu.simd import LANES, at, at_least, fma, load, prefetch, splat, store, vector
 from tritonmf.cpu.threads import run_chunks
 from tritonmf.layout.catalog import blocks_by_norm, rounding_slack
 from tritonmf.protocols.scoring import NO_ITEM, Exclusions
 
-BLOCK = 128  # items: 32 KB at 64 factors, which stays in the first-level cache
+BLOCK = 128  # items, which stay in the first-level cache up to 256 factors
 GROUP = 6  # queries: their sums fill 12 of AVX2's 16 registers
 MOST_QUERIES = 32 * GROUP  # in one chunk, which share each block while it is cached
 CHUNK_PRODUCTS = 1 << 32  # about a tenth of a second of screening
@@ -49,11 +52,11 @@ def _kernel_of(*signature: Any) -> Callable[[Any], Any]:
 
 
 @helper
-def _product(left: np.ndarray, row: int, right: np.ndarray, column: int) -> Any:
+def _product(left: np.ndarray, row: int, right: np.ndarray, column: int) -> float:
     factors, total = left.shape[1], 0.0
     for k in range(factors):
         total += np.float64(at(left, row * factors + k)) * np.float64(at(right, column * factors + k))
-    return np.float32(total)
+    return total
 
 
 @_kernel_of(_TABLE, _TABLE, _ITEMS, _ITEMS, types.float32[::1])
@@ -81,20 +84,34 @@ def pairs(left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.nda
     return out
 
 
+@intrinsic
+def _widened(typing: Any, array: Any, offset: Any) -> Any:
+    """The 16 int8 at an offset, as floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(
+            builder.gep(data, [values[1]]), ir.VectorType(ir.IntType(8), LANES).as_pointer()
+        )
+        return builder.sitofp(builder.load(address, align=1), ir.VectorType(ir.FloatType(), LANES))
+
+    return vector(array, types.int64), generate
+
+
 @helper
 def _screen_group(
     panels: np.ndarray, block: int, queries: np.ndarray, active: np.ndarray, first: int, rough: np.ndarray
 ) -> None:
-    """rough[6, BLOCK] ← the block's scores for six active queries. A panel's last row holds its biases."""
+    """rough[6, BLOCK] ← the block's unscaled products with six active queries."""
     factors = queries.shape[1]
     x0, x1, x2 = at(active, first) * factors, at(active, first + 1) * factors, at(active, first + 2) * factors
     x3, x4 = at(active, first + 3) * factors, at(active, first + 4) * factors
     x5 = at(active, first + 5) * factors
     for lane in range(0, BLOCK, LANES):
-        panel = (block * BLOCK + lane) * (factors + 1)
-        s0 = s1 = s2 = s3 = s4 = s5 = load(panels, panel + factors * LANES)
+        panel = (block * BLOCK + lane) * factors
+        s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
         for k in range(factors):
-            y = load(panels, panel + k * LANES)
+            y = _widened(panels, panel + k * LANES)
             s0 = fma(splat(at(queries, x0 + k)), y, s0)
             s1 = fma(splat(at(queries, x1 + k)), y, s1)
             s2 = fma(splat(at(queries, x2 + k)), y, s2)
@@ -111,20 +128,18 @@ def _screen_group(
 
 @helper
 def _screen_one(panels: np.ndarray, block: int, queries: np.ndarray, query: int, rough: np.ndarray) -> None:
-    """rough[0] ← the block's scores for one query, four panels at a time to hide the latency of the sums."""
+    """rough[0] ← the same for one query, four panels at a time to hide the latency of the sums."""
     factors = queries.shape[1]
-    size = (factors + 1) * LANES
+    size = factors * LANES
     for lane in range(0, BLOCK, 4 * LANES):
-        panel = (block * BLOCK + lane) * (factors + 1)
-        last = panel + factors * LANES
-        s0, s1 = load(panels, last), load(panels, last + size)
-        s2, s3 = load(panels, last + 2 * size), load(panels, last + 3 * size)
+        panel = (block * BLOCK + lane) * factors
+        s0 = s1 = s2 = s3 = splat(0.0)
         for k in range(factors):
             x, y = splat(at(queries, query * factors + k)), panel + k * LANES
-            s0 = fma(x, load(panels, y), s0)
-            s1 = fma(x, load(panels, y + size), s1)
-            s2 = fma(x, load(panels, y + 2 * size), s2)
-            s3 = fma(x, load(panels, y + 3 * size), s3)
+            s0 = fma(x, _widened(panels, y), s0)
+            s1 = fma(x, _widened(panels, y + size), s1)
+            s2 = fma(x, _widened(panels, y + 2 * size), s2)
+            s3 = fma(x, _widened(panels, y + 3 * size), s3)
         store(rough, lane, s0)
         store(rough, lane + LANES, s1)
         store(rough, lane + 2 * LANES, s2)
@@ -168,18 +183,16 @@ def _replace_worst(heaps: np.ndarray, query: int, size: int, key: int) -> None:
 
 
 @_kernel_of(
-    *(_TABLE, _ITEMS, _FLOATS, _FLOATS, _TABLE, _FLOATS, types.float64, types.float64),
+    *(_read(types.int8, 3), _TABLE, _ITEMS, _TABLE, _TABLE, _FLOATS),
     *(_TABLE, _read(types.int64), _ITEMS, _ITEMS, types.int64[:, ::1]),
 )
 def _top_k(
     panels: np.ndarray,
+    terms: np.ndarray,  # [2, padded items]: each item's scale, and its bias rounded up
     items: np.ndarray,
-    block_norms: np.ndarray,
-    block_biases: np.ndarray,
+    bounds: np.ndarray,  # [blocks, 3]: the largest norm, bias and error
     vectors: np.ndarray,
     biases: np.ndarray,
-    slack_per_norm: float,
-    least_slack: float,
     queries: np.ndarray,
     offsets: np.ndarray,
     excluded: np.ndarray,
@@ -190,14 +203,15 @@ def _top_k(
     norms, floors = np.empty(count, np.float32), np.empty(count, np.float32)
     rough, active = np.empty(GROUP * BLOCK, np.float32), np.empty(count + GROUP, np.int64)
     for query in range(count):
-        norms[query], floors[query] = np.sqrt(_product(queries, query, queries, query) + TINY), -np.inf
+        norms[query], floors[query] = np.sqrt(_product(queries, query, queries, query)), -np.inf
         for place in range(k):
             keys[query, place] = NO_ITEM
-    for block in range(len(block_norms)):
+    for block in range(len(bounds)):
+        reach, bias, error = bounds[block, 0] + bounds[block, 2], bounds[block, 1], bounds[block, 2]
         size = 0
         for query in range(count):
             active[size] = query
-            size += at(norms, query) * block_norms[block] + block_biases[block] >= at(floors, query)
+            size += at(norms, query) * reach + bias >= at(floors, query)
         for place in range(size, size + GROUP):
             active[place] = 0
         for first in range(0, size, GROUP):
@@ -207,24 +221,28 @@ def _top_k(
                 _screen_group(panels, block, queries, active, first, rough)
             for slot in range(min(GROUP, size - first)):
                 query = at(active, first + slot)
+                margin = at(norms, query) * error
                 for lane in range(0, BLOCK, LANES):
-                    near = at_least(load(rough, slot * BLOCK + lane), splat(at(floors, query)))
-                    while near:
-                        place = lane + trailing_zeros(near)
+                    start = block * BLOCK + lane
+                    scores = fma(
+                        load(rough, slot * BLOCK + lane),
+                        load(terms, start),
+                        load(terms, terms.shape[1] + start),
+                    )
+                    near = at_least(scores, splat(at(floors, query) - margin))
+                    while near and start + trailing_zeros(near) < len(items):
+                        item = at(items, start + trailing_zeros(near))
+                        key = _key(
+                            np.float32(_product(queries, query, vectors, item)) + at(biases, item), item
+                        )
                         near &= near - 1
-                        if block * BLOCK + place >= len(items) or at(rough, slot * BLOCK + place) < at(
-                            floors, query
+                        if key > keys[query, 0] and not (
+                            _holds(excluded, at(offsets, query), at(offsets, query + 1), item)
+                            or _holds(everywhere, 0, len(everywhere), item)
                         ):
-                            continue
-                        item = at(items, block * BLOCK + place)
-                        if _holds(excluded, at(offsets, query), at(offsets, query + 1), item):
-                            continue
-                        key = _key(_product(queries, query, vectors, item) + at(biases, item), item)
-                        if key > keys[query, 0] and not _holds(everywhere, 0, len(everywhere), item):
                             _replace_worst(keys, query, k, key)
-                            floors[query] = _score_of(keys[query, 0]) - (
-                                norms[query] * slack_per_norm + least_slack
-                            )
+                            floors[query] = _score_of(keys[query, 0])
+                            near &= at_least(scores, splat(at(floors, query) - margin))
     for query in range(count):
         for size in range(k - 1, 0, -1):
             key, keys[query, size] = keys[query, size], keys[query, 0]
@@ -235,11 +253,14 @@ class Panels:
     """A catalog arranged for the kernel."""
 
     def __init__(self, vectors: np.ndarray, biases: np.ndarray, members: np.ndarray) -> None:
-        blocks = blocks_by_norm(vectors, biases, members, BLOCK)
-        factors, slack = vectors.shape[1], rounding_slack(vectors.shape[1])
-        slacks = slack * float(blocks.norms.max()), slack * float(np.abs(biases[members]).max()) + TINY
-        self.arguments = (_arrange(vectors, biases, blocks.items), *blocks, vectors, biases, *slacks)
-        self.most_queries = min(max(GROUP, CHUNK_PRODUCTS // (len(members) * factors)), MOST_QUERIES)
+        blocks, slack = blocks_by_norm(vectors, biases, members, BLOCK), rounding_slack(vectors.shape[1])
+        rows = np.pad(blocks.items, (0, -len(members) % BLOCK), mode="edge")
+        panels, scales, errors = _quantized(vectors, rows)
+        terms = np.stack([scales, biases[rows] + slack * np.abs(biases[rows]) + TINY])
+        largest_biases, largest_errors = (each.reshape(-1, BLOCK).max(axis=1) for each in (terms[1], errors))
+        bounds = np.column_stack([blocks.norms, largest_biases, largest_errors + slack * blocks.norms])
+        self.arguments = panels, terms, blocks.items, bounds, vectors, biases
+        self.most_queries = min(max(GROUP, CHUNK_PRODUCTS // panels.size), MOST_QUERIES)
 
     def top_k(self, queries: np.ndarray, k: int, excluded: Exclusions) -> np.ndarray:
         keys = np.empty((len(queries), k), np.int64)
@@ -256,13 +277,21 @@ class Panels:
         return keys
 
 
-def _arrange(vectors: np.ndarray, biases: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """Panels [items / 16, (factors + 1)·16], filled up to whole blocks with items that the scan ignores."""
-    factors = vectors.shape[1]
-    lanes = np.pad(items, (0, -len(items) % BLOCK), mode="edge").reshape(-1, LANES)
-    panels = aligned_zeros(len(lanes), (factors + 1) * LANES)
-    table = panels.reshape(len(lanes), factors + 1, LANES)
-    table[:, factors] = biases[lanes]
-    for first in range(0, len(lanes), BLOCK):
-        table[first : first + BLOCK, :factors] = vectors[lanes[first : first + BLOCK]].transpose(0, 2, 1)
-    return panels
+def _quantized(vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Panels of int8 for these rows, each row's scale, and the length of what it loses."""
+    factors, step = vectors.shape[1], 8 * BLOCK
+    panels = np.empty((len(rows) // LANES, factors, LANES), np.int8)
+    scales, errors = np.empty((2, len(panels), LANES), np.float32)
+
+    def quantize(chunk: int) -> None:
+        part = slice(chunk * step // LANES, (chunk + 1) * step // LANES)
+        y = vectors.take(rows[chunk * step : (chunk + 1) * step], axis=0).T.copy()
+        scale = np.maximum(np.abs(y).max(axis=0) / 127, TINY)
+        y /= scale
+        whole = np.rint(y)
+        y -= whole
+        panels[part] = whole.astype(np.int8).reshape(factors, -1, LANES).swapaxes(0, 1)
+        scales[part].flat, errors[part].flat = scale, np.sqrt(np.einsum("ij,ij->j", y, y)) * scale
+
+    run_chunks(quantize, -(-len(rows) // step))
+    return panels, scales.ravel(), errors.ravel()

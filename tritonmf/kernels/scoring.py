@@ -119,6 +119,8 @@ class TritonCatalog:
             SLOTS=FEW_SLOTS if k <= FEW_SLOTS else MOST_SLOTS,
             PRECISION="ieee" if hardware.architecture.startswith("gfx") else "tf32",
             num_warps=8,
+            # Two programs then share a processor. With more slots the cap would spill.
+            maxnreg=128 if k <= FEW_SLOTS else 0,
             num_stages=2,
         )
         return keys.topk(k).values

@@ -27,6 +27,8 @@ Kind = TypeVar("Kind", bound="Model")
 
 # What "auto" means without data to derive it from. Only fold-in, `update`, `explain` and `loss` use these.
 REGULARIZATION, ALPHA = 0.1, 1.0
+# Scores of such factors stay within float32 at any rank.
+LARGEST = 1e17
 
 
 def import_factors(
@@ -38,7 +40,7 @@ def import_factors(
     data: Any,
     settings: Mapping[str, Any],
 ) -> Kind:
-    """The model that scores by plain x·y. Like a loaded one, it answers on the CPU unless a device is named."""
+    """The model that scores by plain x·y. It answers on the CPU unless a device is named."""
     started = time.perf_counter()
     users, user_table = _side("user", user_factors, user_ids)
     items, item_table = _side("item", item_factors, item_ids)
@@ -69,8 +71,8 @@ def _side(side: str, factors: Any, ids: Any) -> tuple[Ids, np.ndarray]:
         raise ValueError(f"{side}_factors must have a row for each {side}, not the shape {table.shape}")
     with np.errstate(over="ignore"):
         table = np.array(table, np.float32, order="C")
-    if not (finite := np.isfinite(table).all(axis=1)).all():
-        raise ValueError(f"row {finite.argmin()} of {side}_factors is not finite in float32")
+    if not (finite := (np.abs(table) <= LARGEST).all(axis=1)).all():
+        raise ValueError(f"row {finite.argmin()} of {side}_factors is not finite, or is past {LARGEST:.0e}")
     index = Ids.range(len(table)) if ids is None else Ids.of(ids)
     if len(index) != len(table):
         raise ValueError(f"there are {len(index):,} {side}_ids for {len(table):,} rows of {side}_factors")

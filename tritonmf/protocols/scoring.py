@@ -53,4 +53,4 @@ def unpack(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The scores and items of a contiguous row of keys."""
     halves = keys.view(np.int32)
     high = halves[1::2]
-    return np.copysign(np.abs(high).view(np.float32), high.astype(np.float32)), ~halves[::2]
+    return np.copysign(np.abs(high).view(np.float32), high.view(np.float32)), ~halves[::2]

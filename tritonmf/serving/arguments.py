@@ -15,7 +15,7 @@ UNKNOWN = ("error", "baseline", "skip")
 
 
 def checked_k(k: Any) -> int:
-    if isinstance(k, bool) or not isinstance(k, int | np.integer):
+    if isinstance(k, bool) or not isinstance(k, (int, np.integer)):
         raise TypeError(f"k must be a whole number, not {k!r}")
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
@@ -23,7 +23,7 @@ def checked_k(k: Any) -> int:
 
 
 def check_flag(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {value!r:.60}")
 
 
@@ -57,11 +57,16 @@ def unknown_id(side: str, name: Any, count: int) -> KeyError:
     )
 
 
+def any_unknown(rows: np.ndarray) -> bool:
+    """Whether a row is -1. On a few rows `argmin` takes a fifth of the time of `min`."""
+    return len(rows) > 0 and rows.item(rows.argmin()) < 0
+
+
 def rows_of(index: Ids, ids: Any, side: str, unknown: str = "error") -> np.ndarray:
     """The row of each id in a column. An unknown id raises, or gets -1."""
     rows = index.find(ids)
-    if unknown == "error" and len(rows) and rows[first := rows.argmin()] < 0:
-        raise unknown_id(side, np.asarray(ids, dtype=object)[first], int(np.count_nonzero(rows < 0)))
+    if unknown == "error" and any_unknown(rows):
+        raise unknown_id(side, np.asarray(ids, dtype=object)[rows.argmin()], int(np.count_nonzero(rows < 0)))
     return rows
 
 

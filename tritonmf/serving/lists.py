@@ -14,7 +14,7 @@ from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import Interactions, as_interactions
 from tritonmf.protocols.scoring import NO_ITEM, NO_ITEMS, Exclusions, pack, unpack
 from tritonmf.serving import history
-from tritonmf.serving.arguments import check_unknown, checked_k, id_list, recode, rows_of
+from tritonmf.serving.arguments import any_unknown, check_unknown, checked_k, id_list, recode, rows_of
 from tritonmf.serving.recommendations import Recommendations
 from tritonmf.serving.scorer import Scorer, Shelf, user_offsets
 from tritonmf.serving.state import Fitted
@@ -36,11 +36,14 @@ class Queries(NamedTuple):
         check_unknown(unknown)
         if asked is None:
             return cls(index.array, np.arange(len(index)))
+        if isinstance(asked, (str, int, np.integer)) and (row := index.find_one(asked)) >= 0:
+            rows = np.array([row])
+            return cls(index.take(rows), rows)
         asked = id_list(asked)
         rows = rows_of(index, asked, side, unknown)
         if unknown == "skip":
             rows = rows[rows >= 0]
-        elif unknown == "baseline" and (rows < 0).any():
+        elif unknown == "baseline" and any_unknown(rows):
             names, codes = Ids.encode(asked, f"{side} id")
             return cls(names.take(codes), rows)
         return cls(index.take(rows), rows)
@@ -56,7 +59,7 @@ class Lists(NamedTuple):
     @classmethod
     def of(cls, keys: np.ndarray) -> Lists:
         flat = keys.ravel()
-        if len(flat) == 0 or flat[flat.argmin()] != NO_ITEM:
+        if len(flat) == 0 or flat.item(flat.argmin()) != NO_ITEM:
             return cls(keys.shape[1], *unpack(flat))
         filled = keys != NO_ITEM
         return cls(filled.sum(axis=1), *unpack(keys[filled]))
@@ -90,7 +93,7 @@ NO_FILTER = Filter()
 def _as_pairs(given: Any, items: Ids) -> Interactions | None:
     """The filter as (query, item) data, or None if it is item ids. A string is an id before it is a path."""
     if isinstance(given, str):
-        return as_interactions(given) if items.find([given])[0] < 0 and os.path.isfile(given) else None
+        return as_interactions(given) if items.find_one(given) < 0 and os.path.isfile(given) else None
     if isinstance(given, list) and given and isinstance(given[0], tuple):
         users, chosen = zip(*given, strict=True)
         return Interactions(users, chosen)
@@ -158,10 +161,8 @@ def _best_offered(shelf: Shelf, vectors: np.ndarray, k: int, excluded: Exclusion
     allowed = shelf.holds(items) & ~np.isin(items, excluded.everywhere)
     allowed &= ~history.contains(excluded.offsets, excluded.items, rows, items)
     rows, items = rows[allowed], items[allowed]
-    scores = (
-        shelf.scoring.pairs(shelf.scoring.place(vectors), shelf.placed, rows, items) + shelf.biases[items]
-    )
-    keys, counts = pack(scores, items), np.bincount(rows, minlength=len(vectors))
+    products = shelf.scoring.pairs(shelf.scoring.place(vectors), shelf.placed, rows, items)
+    keys, counts = pack(products + shelf.biases[items], items), np.bincount(rows, minlength=len(vectors))
     ranks = np.arange(len(rows)) - history.offsets_of(counts)[rows]
     return Lists(np.minimum(counts, k), *unpack(keys[np.lexsort((~keys, rows))[ranks < k]]))
 
@@ -187,7 +188,7 @@ class BestItems(Search):
     def lists(self, part: slice) -> Lists:
         rows, audience = self.queries.rows[part], self.audience
         vectors = audience.user_factors.take(rows, axis=0)
-        if len(rows) and rows[rows.argmin()] < 0:
+        if any_unknown(rows):
             vectors[rows < 0] = 0
         if not audience.objective.implicit:
             counts, scores, items = self._unseen(self.shelf, vectors, part)
@@ -238,12 +239,15 @@ class Neighbours(Search):
         unknown: str,
     ) -> None:
         check_unknown(unknown, ("error", "skip"))
-        ids, rows = Queries.of(index, asked, side, unknown)
-        directed = directions.vectors[rows].any(axis=1)
-        super().__init__(Queries(ids[directed], rows[directed]), k, index, side, candidates, exclude, unknown)
+        queries = Queries.of(index, asked, side, unknown)
+        if len(directions.members) < len(index):
+            directed = directions.holds(queries.rows.astype(np.int32))
+            queries = Queries(queries.ids[directed], queries.rows[directed])
+        super().__init__(queries, k, index, side, candidates, exclude, unknown)
         self.shelf = self._narrowed(directions)
 
     def lists(self, part: slice) -> Lists:
         rows = self.queries.rows[part].astype(np.int32)
-        lists = self._ranked(self.shelf, self.shelf.vectors[rows], part, np.arange(len(rows) + 1), rows)
-        return lists._replace(scores=np.maximum(np.minimum(lists.scores, 1), -1))
+        vectors = self.shelf.vectors.take(rows, axis=0)
+        counts, cosines, items = self._ranked(self.shelf, vectors, part, np.arange(len(rows) + 1), rows)
+        return Lists(counts, np.maximum(np.minimum(cosines, 1), -1), items)

@@ -66,7 +66,7 @@ class Recommendations:
         return pa.Table.from_arrays([_arrow_array(array) for array in self._arrays()], names=COLUMNS)
 
     def write(self, target: AnyPath | TextIO, columns: Sequence[str] = COLUMNS) -> None:
-        """Write CSV to a text stream or a path (.gz compresses it), or Parquet to a path ending in .parquet."""
+        """Write CSV to a text stream or a path (.gz compresses it), or Parquet to a .parquet path."""
         write_batches([self], target, columns)
 
 

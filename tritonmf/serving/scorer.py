@@ -9,6 +9,7 @@ import numpy as np
 
 from tritonmf.layout.catalog import norms_of
 from tritonmf.protocols.scoring import NO_ITEM, Catalog, Exclusions, Scoring
+from tritonmf.serving.arguments import any_unknown
 from tritonmf.serving.folding import RowSolver
 from tritonmf.serving.history import tally
 from tritonmf.serving.state import Fitted
@@ -40,9 +41,10 @@ class Shelf:
 
     def top_k(self, queries: np.ndarray, k: int, excluded: Exclusions) -> np.ndarray:
         """Keys [queries, k], with k cut to the number of members."""
-        if len(self.members) == 0 or len(queries) == 0:
-            return np.full((len(queries), min(k, len(self.members))), NO_ITEM)
-        return self._catalog.top_k(queries, min(k, len(self.members)), excluded)
+        k = min(k, len(self.members))
+        if k == 0 or len(queries) == 0:
+            return np.full((len(queries), k), NO_ITEM)
+        return self._catalog.top_k(queries, k, excluded)
 
 
 class Scorer:
@@ -129,7 +131,10 @@ class Scorer:
 
 def user_offsets(fitted: Fitted, users: np.ndarray) -> np.ndarray:
     """What a user adds to every rating: the mean, and the bias unless the row is -1."""
-    return fitted.user_biases[users] * (users >= 0) + np.float32(fitted.objective.mean)
+    biases = fitted.user_biases.take(users)
+    if any_unknown(users):
+        biases[users < 0] = 0
+    return biases + float(fitted.objective.mean)
 
 
 def _numbers(mask: np.ndarray) -> np.ndarray:
