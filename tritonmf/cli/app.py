@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import tritonmf
-from tritonmf.cli import answering, configs, demo, doctor, fitting, searching, tuning
+from tritonmf.cli import answering, configs, demo, doctor, fitting, inspecting, searching, tuning
 from tritonmf.cli.common import with_option_groups
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -39,6 +39,7 @@ for command in (
     answering.recommend,
     answering.predict,
     answering.similar,
+    inspecting.inspect,
     searching.search,
     tuning.tune,
     tuning.logs,

@@ -1,7 +1,8 @@
 """Reordering strategies: renumberings of the matrix's rows (users) and columns (items).
 
 Sorting both by their number of entries packs the entries into few dense tiles (BALS: Chen, Fang, Liu and
-Yang, IEEE TPDS 2021). A reordering changes speed only; factors are put back in the users' order.
+Yang, IEEE TPDS 2021); "similar" also brings together rows that share columns. A reordering changes speed
+only; factors are put back in the users' order.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import torch
 from torch import Tensor
 
 from tritonmf.layout.rows import CompressedRows, Matrix
+from tritonmf.layout.similarity import by_similarity
 
 if TYPE_CHECKING:
     from tritonmf.protocols.backend import Backend
@@ -39,6 +41,9 @@ STRATEGIES: Mapping[str, Callable[[Matrix], Ordering]] = MappingProxyType(
         "rows": lambda matrix: Ordering(users=by_count(matrix.by_user)),
         "columns": lambda matrix: Ordering(items=by_count(matrix.by_item)),
         "both": lambda matrix: Ordering(by_count(matrix.by_user), by_count(matrix.by_item)),
+        "similar": lambda matrix: Ordering(
+            by_similarity(matrix.by_user, matrix.by_item), by_similarity(matrix.by_item, matrix.by_user)
+        ),
     }
 )
 
