@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+from contextlib import ExitStack, redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,6 +22,7 @@ from tritonmf.cli.common import (
     print_json,
 )
 from tritonmf.cli.measuring import measure, print_figures
+from tritonmf.scale.launch import torchrun_group, writes
 
 
 def fit(
@@ -58,14 +61,21 @@ def fit(
         raise ValueError("give --test or --test-size, not both")
     if split is not None and test_size is None:
         raise ValueError("--split needs --test-size")
-    check_output(output, data, test, validation, checkpoint)
-    train = reading.read(data)
-    held_out = None if test is None else reading.read(test)
-    if test_size is not None:
-        train, held_out = train.split(test_size, model.seed, split or "entry")
-    watched = None if validation is None else reading.read(validation)
-
-    model.fit(train, validation=watched, metric=metric, patience=patience, checkpoint=checkpoint)
+    with torchrun_group(model.device) as group, ExitStack() as stack:
+        if writes(group):
+            check_output(output, data, test, validation, checkpoint)
+        else:
+            stack.enter_context(redirect_stderr(io.StringIO()))
+        train = reading.read(data)
+        held_out = None if test is None else reading.read(test)
+        if test_size is not None:
+            train, held_out = train.split(test_size, model.seed, split or "entry")
+        watched = None if validation is None else reading.read(validation)
+        model.fit(
+            train, validation=watched, metric=metric, patience=patience, checkpoint=checkpoint, group=group
+        )
+        if not writes(group):
+            return
     model.save(output)
     seconds = sum(record.seconds for record in model.history)
     note(f"{model.plan}\n{len(model.history)} iterations in {seconds:.3f} s; saved {output}")

@@ -15,7 +15,7 @@ MOST_STREAMED_ENTRIES = 1 << 26
 MOST_PIECE = 1 << 22
 MOST_GRAM_BYTES = 1 << 28
 
-LEAST_PIECE = 256
+LEAST_PIECE = 1024  # Its temporaries, 50 kB, are among the fixed costs that no limit counts.
 LEAST_WINDOW_ROWS = 4
 
 # A block has at most a row for this many of its entries, which bounds its offsets and its schedule.
@@ -69,7 +69,7 @@ class Load:
                 results = (case.profile.users + case.profile.items) * max(self.results, 1)
                 working = max(working, results * 4 * (case.factors + case.biases))
             kept += self.entries * entry + sum(self.rows.values()) * footprint.schedule_row
-        sorting = sizes.piece * PIECE_ENTRY_BYTES if footprint.on_host else 0
+        sorting = (sizes.piece - LEAST_PIECE) * PIECE_ENTRY_BYTES if footprint.on_host else 0
         if not sizes.streamed and footprint.on_host:
             sorting += self.entries * (footprint.block + 4)
         return max(sorting, kept + max(making, working))
