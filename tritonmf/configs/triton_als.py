@@ -1,4 +1,4 @@
-"""The configuration of the Triton ALS kernels. Its defaults rest on the compiler's figures, not on timings."""
+"""The configuration of the Triton ALS kernels. Defaults rest on the compiler's figures, not on timings."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def is_wide(case: Case) -> bool:
 
 @dataclass(frozen=True)
 class Config(KernelConfig):
-    """A row goes to the first of: dual, gathered, the main kernel, and Grams in memory, that takes its length."""
+    """A row goes to the first that takes its length: dual, gathered, the main kernel, Grams in memory."""
 
     # The main kernel: fused; past 128 factors, CG that gathers at each step; or subspace.
     long_entries: int = 4096  # the longest row that it takes
@@ -46,7 +46,7 @@ class Config(KernelConfig):
     dual_entries: int = 0
     dual_chunk: int = 64  # coordinates gathered at a time
     gathered_entries: int = 0
-    thread_elements: int = 32  # of a short row's tile, for each thread; the warps follow from it
+    thread_elements: int = 64  # of a gathered row's tile, for each thread; the warps follow from it
 
     # Grams in memory.
     slab_entries: int = 4096
@@ -90,7 +90,7 @@ class Config(KernelConfig):
             stages=stages,
             register_cap=cap,
             dual_entries=max(limit for limit in _dual_limits(case) if limit <= _usual_dual_limit(case)),
-            dual_chunk=min(width, 64),
+            dual_chunk=16 if case.precision == "float32" else min(width, 64),
             gathered_entries=64 if case.method == "cg" and 64 <= width <= 256 else 0,
             slab_entries=slab,
             slab_tile_entries=tile,
@@ -129,7 +129,7 @@ class Config(KernelConfig):
 
         if is_subspace(case) or not is_wide(case):
             space |= {"tile_entries": _GRAM_TILES, "warps": around(usual.warps, _WARPS), "stages": stages}
-            space["register_cap"] = (0,) if hardware.architecture.startswith("gfx") else (0, 96, 128, 168)
+            space["register_cap"] = (0,) if _is_amd(hardware) else (0, 96, 128, 168, 255)
         elif case.method == "cg":
             space["tile_entries"] = around(usual.tile_entries, _powers(1, 128))
             space["warps"] = around(usual.warps, _WARPS)
@@ -139,11 +139,10 @@ class Config(KernelConfig):
         if case.method == "cg" or not is_wide(case):
             space["long_entries"] = lengths
         if case.method == "cg" and width <= 512:
-            space["gathered_entries"] = _SHORT_LIMITS
+            space |= {"gathered_entries": _SHORT_LIMITS, "thread_elements": (16, 32, 64)}
         if len(_dual_limits(case)) > 1:
-            space |= {"dual_entries": _dual_limits(case), "dual_chunk": _powers(32, min(width, 256))}
+            space |= {"dual_entries": _dual_limits(case), "dual_chunk": _powers(16, min(width, 256))}
         return space | {
-            "thread_elements": (16, 32, 64),
             "slab_entries": lengths,
             "slab_tile_entries": _GRAM_TILES,
             "slab_warps": around(usual.slab_warps, _WARPS),
@@ -191,21 +190,25 @@ class Config(KernelConfig):
         for prefix in ("", "slab_"):
             self.require(f"{prefix}warps", _WARPS)
             self.require(f"{prefix}stages", (1,) if _cannot_pipeline(case, hardware) else range(1, 9))
-            self.require(f"{prefix}register_cap", (0, *range(32, 256, 8)))
+            self.require(f"{prefix}register_cap", (0, *range(32, 256, 8), 255))
         if self.half_grams and (case.method != "cg" or self.library_solve or is_wide(case)):
             raise ValueError(f"config: 16-bit Grams, as in cuMF, need CG and at most {WIDEST_GRAM} factors")
 
 
 def _dual_limits(case: Case) -> tuple[int, ...]:
-    """Past half the rank, the dual system is no smaller to speak of, and may be singular where the Gram is not."""
+    """Past half the rank the dual saves little, and may be singular where the Gram is not."""
     return (0,) if is_subspace(case) else tuple(limit for limit in _SHORT_LIMITS if 2 * limit <= case.factors)
 
 
 def _usual_dual_limit(case: Case) -> int:
     """The dual competes with a few CG steps, or with a whole elimination."""
     if case.method != "cg":
-        return 128
+        return 64
     return {256: 32}.get(case.padded_factors, 64 if is_wide(case) else 16)
+
+
+def _is_amd(hardware: Hardware) -> bool:
+    return hardware.architecture.startswith("gfx")
 
 
 def _cannot_pipeline(case: Case, hardware: Hardware) -> bool:
@@ -215,14 +218,13 @@ def _cannot_pipeline(case: Case, hardware: Hardware) -> bool:
 
 def _gram_launch(case: Case, hardware: Hardware, width: int) -> tuple[int, int, int, int]:
     """(entries in a tile, warps, stages, register cap) for a Gram of some width, free of spills on sm_90."""
-    tile, warps, stages, cap = {
-        16: (32, 1, 5, 0),
-        32: (16, 1, 5, 0),
-        64: (32, 4, 5, 0),
-        128: (32, 8, 5, 128),
-    }[width]
+    tile, warps, cap = {16: (32, 1, 0), 32: (16, 1, 0), 64: (64, 4, 0), 128: (64, 8, 128)}[width]
+    stages = 5
+    if case.weighted:  # its tile passes through registers
+        tile = min(tile, 32)
     if case.precision == "float32":
-        tile, stages, cap = 16, 3, 0
-    if hardware.architecture.startswith("gfx"):
-        stages = 2
+        # Left to itself, the assembler spills a few registers to stay at 128.
+        tile, stages, cap = 16, 3, 255 if width == 128 else 0
+    if _is_amd(hardware):  # 64 KiB of shared memory, and no cap on registers
+        stages, cap = 2, 0
     return tile, warps, 1 if _cannot_pipeline(case, hardware) else stages, cap

@@ -58,8 +58,17 @@ class Kernels:
         flags = case.implicit, case.weighted, case.biases
         self.form = Form(case.factors, self.stride, case.padded_factors, *flags, steps)
         self.routes = _routes(case, config)
+        self.by_cholesky = config.library_solve or is_wide(case)
         size = case.factors + case.biases
-        self.capacity = max(1, (config.batch_mib << 20) // (4 * size * (size + 1)))  # Grams in a batch
+        self.gram_bytes = 4 * size * (size + 1)
+        self.capacity = max(1, (config.batch_mib << 20) // self.gram_bytes)  # Grams in a batch
+
+    def workspace_bytes(self, rows: int, entries: int) -> int:
+        """The most scratch memory that `solve_rows` or `accumulate_grams` takes for a block."""
+        copies = 3 if self.by_cholesky else 2  # partial Grams, their sums, and a factorization
+        return copies * self._most_grams(rows, entries) * self.gram_bytes + 4 * entries * is_subspace(
+            self.case
+        )
 
     def schedule(self, rows: CompressedRows) -> Schedule:
         return self.schedule_spans(rows, row_spans(rows))
@@ -83,6 +92,7 @@ class Kernels:
         for batch in schedule.batches:
             partials = self.write_partials(batch.slabs, schedule.entries, staged, self.config.half_grams)
             self.solve_partials(batch.groups, partials, staged, solved)
+            del partials  # before the next batch's are made
         for route, spans in zip(self.routes, schedule.classes, strict=True):
             arguments = [spans, schedule.entries, staged, solved]
             if route.kernel is solve_subspace:
@@ -94,6 +104,7 @@ class Kernels:
             partials = sum_groups(self.write_partials(slabs, schedule.entries, staged), groups)
             grams.index_add_(0, groups[:, ROW], partials.grams)
             right.index_add_(0, groups[:, ROW], partials.right)
+            del partials
 
     def write_partials(self, slabs: Tensor, entries: Entries, staged: Fixed, half: bool = False) -> Partials:
         """A partial Gram for each slab."""
@@ -116,8 +127,8 @@ class Kernels:
         return partials
 
     def solve_partials(self, groups: Tensor, partials: Partials, staged: Fixed, solved: Solved) -> None:
-        """Sum and solve rows. `groups` gives each row's span of `partials`, and together they cover it in order."""
-        if self.config.library_solve or is_wide(self.case):
+        """Sum and solve rows. `groups` gives each row's span of `partials`, and covers them in order."""
+        if self.by_cholesky:
             solve_by_cholesky(groups[:, ROW], sum_groups(partials, groups), staged, solved, self.form)
         else:
             options = {"num_warps": self.config.slab_warps, "num_stages": 1}
@@ -127,9 +138,16 @@ class Kernels:
         """(groups, slabs) for every row that has entries. A row that is not cut is its own slab."""
         for batch in schedule.batches:
             yield batch.groups, batch.slabs
+        step = self._most_grams(schedule.rows.row_count, schedule.rows.entry_count)
         for spans in filter(len, schedule.classes):
-            for part in spans.split(self.capacity):
+            for part in spans.split(step):
                 yield part, part
+
+    def _most_grams(self, rows: int, entries: int) -> int:
+        """A bound on the slabs of one batch. Its floor bounds the launches of `accumulate_grams`."""
+        longest = max((route.longest for route in self.routes), default=0)
+        slabs = min(rows, entries // (longest + 1)) + entries // self.config.slab_entries
+        return min(self.capacity, max(slabs, rows // 64, 1))
 
 
 def _routes(case: Case, config: Config) -> list[Route]:
@@ -143,17 +161,14 @@ def _routes(case: Case, config: Config) -> list[Route]:
     if is_subspace(case):
         return [Route(solve_subspace, torch.iinfo(torch.int64).max, main | {"BLOCK": SUBSPACE_WIDTH})]
 
-    def short(tile: int, width: int) -> dict[str, int]:
-        warps = min(max(tile * width // (32 * config.thread_elements), 1), 8)
-        return {"TILE": tile, "num_warps": warps, "num_stages": 1}
-
     routes = []
     for tile in (16, 32, 64, 128):
         if tile <= config.dual_entries:
-            options = short(tile, max(tile, config.dual_chunk)) | {"CHUNK": config.dual_chunk}
+            options = {"TILE": tile, "CHUNK": config.dual_chunk, "num_warps": tile // 16, "num_stages": 1}
             routes.append(Route(solve_dual, tile, options))
         elif tile <= config.gathered_entries:
-            routes.append(Route(solve_gathered, tile, short(tile, case.padded_factors)))
+            warps = min(max(tile * case.padded_factors // (32 * config.thread_elements), 1), 8)
+            routes.append(Route(solve_gathered, tile, {"TILE": tile, "num_warps": warps}))
     if config.long_entries > max(config.dual_entries, config.gathered_entries):
         if not is_wide(case):
             routes.append(Route(solve_fused, config.long_entries, main))

@@ -45,6 +45,7 @@ class CompiledKernel:
 
     def __init__(self, call: Launch, binary: Any) -> None:
         self.name = call.name
+        self.parameters: list[str] = call.kernel.arg_names
         # The compile-time arguments and Triton's options.
         self.constants = {
             name: value

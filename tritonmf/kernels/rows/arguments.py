@@ -1,4 +1,4 @@
-"""What the ALS kernels are given, in named tuples that Triton unpacks. Inside a kernel, tensors are pointers."""
+"""What the ALS kernels are given, in named tuples. Inside a kernel, their tensors are pointers."""
 
 from __future__ import annotations
 

@@ -62,7 +62,7 @@ def solve_dual(
     kernel = tl.zeros([TILE, TILE], tl.float32)
     for done in range(0, form.stride, CHUNK):
         coordinates = done + tl.arange(0, CHUNK)
-        scales = _whitening(fixed, solved, row, coordinates, form)[1] / unit
+        scales = _whitening(fixed, solved, row, coordinates, form)[1] * (1 / unit)
         w = _gather_whitened(fixed, columns, valid, coordinates, scales, form)
         kernel = add_product(w, tl.trans(w), kernel)
     kernel = kernel * unit * unit
@@ -83,6 +83,6 @@ def solve_dual(
     for done in range(0, form.stride, CHUNK):
         coordinates = done + tl.arange(0, CHUNK)
         inverse_root, scales = _whitening(fixed, solved, row, coordinates, form)
-        w = _gather_whitened(fixed, columns, valid, coordinates, scales / unit, form)
+        w = _gather_whitened(fixed, columns, valid, coordinates, scales * (1 / unit), form)
         x = tl.sum(w.to(tl.float32) * shares[:, None], 0) * unit * inverse_root
         store_factors(solved, row, coordinates, x, form)

@@ -96,10 +96,11 @@ def split_targets(targets: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
     In float16 the two parts keep 22 bits of targets from 0.01 to 10^6, and ratings come standardised.
     """
-    part = tl.arange(0, 16)[None, :]
-    high = (targets[:, None] * (1 / _HIGH_UNIT)).to(dtype).to(tl.float32)
-    low = (targets[:, None] - high * _HIGH_UNIT) * (1 / _LOW_UNIT)
-    return tl.where(part == 0, high, tl.where(part == 1, low, 1.0)).to(dtype)
+    high = (targets * (1 / _HIGH_UNIT)).to(dtype)
+    low = ((targets - high.to(tl.float32) * _HIGH_UNIT) * (1 / _LOW_UNIT)).to(dtype)
+    # Built lying down, so that each thread has one entry rather than each entry sixteen threads.
+    part = tl.arange(0, 16)[:, None]
+    return tl.trans(tl.where(part == 0, high[None, :], tl.where(part == 1, low[None, :], 1.0)))
 
 
 @triton.jit
@@ -111,7 +112,7 @@ def join_targets(products: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _sum_weighted(
+def _sum_in_registers(
     entries: Entries,
     fixed: Fixed,
     span: tl.tuple,
@@ -127,25 +128,38 @@ def _sum_weighted(
     gram = tl.zeros([SIZE, SIZE], tl.float32)
     # Reduced after the loop: inside it, a reduction would cost a barrier for each tile.
     right = tl.zeros([TILE, SIZE], tl.float32)
+    sums = tl.zeros([TILE, SIZE], tl.float32)
+    total = tl.zeros([TILE], tl.float32)
     for done in range(0, count, TILE):
         lanes = done + tl.arange(0, TILE)
         valid = lanes < count
-        columns, weights, preferences = load_terms(entries, fixed, first + lanes, valid, form)
-        roots = scaled_roots(weights, unit, fixed)
-        targets = preferences * roots.to(tl.float32) * (unit * unit)
+        columns, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
+        y = gather(fixed, columns, valid, down, form)
+        z = y
+        if form.weighted:
+            roots = scaled_roots(weights, unit, fixed)
+            z = y * roots[:, None]
+            right += y.to(tl.float32) * targets[:, None]
+            targets *= roots.to(tl.float32) * (unit * unit)
+        elif form.implicit:
+            targets *= weights + 1
         if predictions is not None:
             targets -= unit * tl.load(predictions + first + lanes, valid, 0.0)
-        y = gather(fixed, columns, valid, down, form)
-        z = y * roots[:, None]
-        right += y.to(tl.float32) * preferences[:, None]
         right += z.to(tl.float32) * targets[:, None]
-        other = z if across is None else gather(fixed, columns, valid, across, form) * roots[:, None]
+        if form.biases:
+            sums += y.to(tl.float32)
+            total += targets
+        other = z
+        if across is not None:
+            other = gather(fixed, columns, valid, across, form)
+            if form.weighted:
+                other *= roots[:, None]
         gram = add_product(tl.trans(z), other, gram)
-    return gram, tl.sum(right, 0), tl.zeros([SIZE], tl.float32), tl.zeros([], tl.float32)
+    return gram, tl.sum(right, 0), tl.sum(sums, 0), tl.sum(total, 0)
 
 
 @triton.jit
-def _sum_unweighted(
+def _sum_by_products(
     entries: Entries,
     fixed: Fixed,
     span: tl.tuple,
@@ -161,7 +175,7 @@ def _sum_unweighted(
     SIZE: tl.constexpr = down.shape[0]
     gram = tl.zeros([SIZE, SIZE], tl.float32)
     products = tl.zeros([SIZE, 16], tl.float32)
-    total = tl.zeros([TILE, 16], tl.float32)
+    total = tl.zeros([16, TILE], tl.float32)
     # Implicit targets are in units of the confidence, which may be far past float16's range.
     scale = tl.abs(tl.cast(fixed.confidence, tl.float32)) if form.implicit else 1.0
     for done in range(0, count, TILE):
@@ -177,13 +191,13 @@ def _sum_unweighted(
                 * tl.load(predictions + first + lanes, valid, 0.0)
             )
         if form.biases:
-            total += targets[:, None]
+            total += targets[None, :]
         y = gather(fixed, columns, valid, down, form)
         other = y if across is None else gather(fixed, columns, valid, across, form)
         products = add_product(tl.trans(y), split_targets(targets, y.dtype), products)
         gram = add_product(tl.trans(y), other, gram)
     right, sums = join_targets(products)
-    return gram, right * scale, sums, tl.sum(tl.sum(total, 1), 0) / 16
+    return gram, right * scale, sums, tl.sum(tl.sum(total, 0), 0) / 16
 
 
 @triton.jit
@@ -203,10 +217,13 @@ def sum_entries(
     Σ a·yyᵀ. `sums` and `total` are the bias's. `predictions`, if not None, holds each entry's z·x, which
     is taken off its target.
     """
-    if form.weighted:
-        gram, right, sums, total = _sum_weighted(entries, fixed, span, down, across, predictions, form, TILE)
+    # Weights bring the tile into registers, and so does float32, which is multiplied there.
+    if form.weighted or fixed.table.dtype.element_ty == tl.float32:
+        gram, right, sums, total = _sum_in_registers(
+            entries, fixed, span, down, across, predictions, form, TILE
+        )
     else:
-        gram, right, sums, total = _sum_unweighted(
+        gram, right, sums, total = _sum_by_products(
             entries, fixed, span, down, across, predictions, form, TILE
         )
     units = load_vector(fixed.units, down, 0.0, form)

@@ -77,13 +77,14 @@ def conjugate_gradients(
     metric, bias_metric = diagonal, bias_penalty + length
     if not form.implicit:
         metric += length * load_vector(fixed.spread, coordinates, 0.0, form)
+    inverse, bias_inverse = 1 / metric, 1 / bias_metric
     x = load_vector(solved.start + row * form.stride, coordinates, 0.0, form)
     bias = load_scalar(solved.start_biases, row, 0.0)
 
     residual, bias_residual = pull(operands, x, bias, True, form)
     residual -= diagonal * x
     bias_residual -= bias_penalty * bias
-    direction, bias_direction = residual / metric, bias_residual / bias_metric
+    direction, bias_direction = residual * inverse, bias_residual * bias_inverse
     error = _inner(residual, direction, bias_residual * bias_direction, form)
     left = tl.full([], form.steps, tl.int32)
     while left > 0:
@@ -97,7 +98,7 @@ def conjugate_gradients(
         bias += step * bias_direction
         residual += step * change
         bias_residual += step * bias_change
-        descent, bias_descent = residual / metric, bias_residual / bias_metric
+        descent, bias_descent = residual * inverse, bias_residual * bias_inverse
         before, error = error, _inner(residual, descent, bias_residual * bias_descent, form)
         momentum = _ratio(error, before)
         direction = descent + momentum * direction

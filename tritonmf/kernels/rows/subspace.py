@@ -42,7 +42,7 @@ def _add_to_predictions(
     for done in tl.range(0, count, TILE, num_stages=1):
         lanes = done + tl.arange(0, TILE)
         valid = lanes < count
-        columns, weights, _ = load_terms(entries, fixed, first + lanes, valid, form)
+        columns, weights, _targets = load_terms(entries, fixed, first + lanes, valid, form)
         z = gather(fixed, columns, valid, coordinates, form)
         if form.weighted:
             z *= scaled_roots(weights, unit, fixed)[:, None]
