@@ -6,7 +6,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 
 from tritonmf.autotune.checking import ROW_ERROR, ReferenceCheck, Yardstick
-from tritonmf.autotune.problems import Problem, State
+from tritonmf.autotune.problems import FIT_ITERATIONS, Problem, State
 from tritonmf.autotune.records import HEURISTIC, IN_FORCE, Params, Rejected, Setting, Trial
 from tritonmf.autotune.subjects import Samples, materialise
 from tritonmf.autotune.timing import Timer, warm_state
@@ -16,9 +16,6 @@ from tritonmf.configs.entries import current_stamp
 from tritonmf.configs.resolve import choose_config
 from tritonmf.devices import training_backend
 from tritonmf.models.base import Model
-
-# A contender's objective is taken this many iterations into a fit.
-FIT_ITERATIONS = 3
 
 # Real data is worse conditioned than the small problem, so its rows may differ this many times more.
 REAL_DATA_SLACK = 10
@@ -137,7 +134,7 @@ class Bench:
             solver.iterate(iteration)
         objective = problem.loss(solver.state())
         if config != anchor.config:
-            anchor.yardsticks[sample].measure(solver)
+            anchor.yardsticks[sample].measure(problem, config)
         return objective
 
     def _anchored(self, config: KernelConfig) -> _Anchor:

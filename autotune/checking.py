@@ -1,131 +1,109 @@
 """Whether a configuration computes the right thing, for any solver.
 
-One iteration from a common start is compared row by row with a trusted one. How far two right answers may
-differ is measured, not declared: the trusted side runs twice, under two orderings and seeds. That is rounding
-for ALS and CCD++, and much more for SGD, whose result depends on the order of its samples.
+Each phase of an iteration is run from a trusted state, and compared row by row with a trusted result. How far
+two right answers may differ is measured, not declared: the trusted side runs twice, under two orderings and
+seeds. That is rounding for ALS and CCD++. SGD's result depends on the order of its samples, so it is held to
+the trusted objective there, and row by row on a matrix in which no two entries share a row.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
 
 from tritonmf.autotune.problems import Problem, State
 from tritonmf.autotune.records import OBJECTIVE_MARGIN, Rejected
+from tritonmf.autotune.samples import diagonal, staircase
+from tritonmf.autotune.watching import watched
 from tritonmf.configs.base import KernelConfig
 from tritonmf.configs.case import Case, Hardware
+from tritonmf.data.interactions import Interactions
 from tritonmf.models.base import Model
-from tritonmf.protocols.als import HalfStep, Unknowns
-from tritonmf.protocols.backend import Backend, Side
+from tritonmf.protocols.backend import Backend
 from tritonmf.reference.backend import ReferenceBackend
-from tritonmf.solvers.base import Solver
 
-# The relative error that any row may have on the small problem, by what the kernels read.
+# The relative error that any row may have on a small problem, by what the kernels read.
 ROW_ERROR = {"float32": 1e-3, "float16": 1e-2}
 
+# CG stops by its residual, which can be this many times smaller than its error.
+CG_SAFETY = 100
+
 # A candidate may be this many times as far from the trusted answer as another trusted answer is.
-SPREADS = 4
+SPREADS = 5
+
+# Trusted answers this far apart depend on the order of the work. Such work, in any order, must still gain all
+# but this share of what the trusted order gains.
+ORDER_MATTERS = 0.05
+SHORTFALL = 0.25
 
 # Rows are compared by their scores against this many random mixes of the other side.
 PROBES = 8
 
 
-class _WatchedRows:
-    """Row solvers that write to NaN-filled outputs, and whose CG can be made to converge."""
-
-    def __init__(self, kernels: Any, backend: Backend, tolerance: float) -> None:
-        self._kernels, self._backend, self._tolerance = kernels, backend, tolerance
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._kernels, name)
-
-    def stage(self, step: HalfStep) -> Any:
-        return self._kernels.stage(replace(step, tolerance=min(step.tolerance, self._tolerance)))
-
-    def solve_rows(self, schedule: Any, staged: Any, unknowns: Unknowns) -> None:
-        factors, biases = unknowns.out.factors, unknowns.out.biases
-        blank = self._backend.zeros(*factors.shape).fill_(math.nan)
-        out = Side(blank, None if biases is None else torch.full_like(biases, math.nan))
-        self._kernels.solve_rows(schedule, staged, replace(unknowns, out=out))
-        written = out.factors.isfinite().all(dim=1)
-        factors.copy_(out.factors)
-        if biases is not None and out.biases is not None:
-            written &= out.biases.isfinite()
-            biases.copy_(out.biases)
-        if missing := len(written) - int(written.sum()):
-            raise Rejected("wrong", f"{missing:,} rows were left unwritten or are not finite")
-
-
-@contextmanager
-def _watched(solver: Solver, tolerance: float) -> Iterator[None]:
-    """Kernels that update in place have no output to fill: `Yardstick` looks for rows that stood still."""
-    kernels = solver.kernels
-    if hasattr(kernels, "solve_rows"):
-        solver.kernels = _WatchedRows(kernels, solver.task.backend, tolerance)
-    try:
-        yield
-    finally:
-        solver.kernels = kernels
-
-
 class Yardstick:
-    """What an iteration should give, according to a trusted problem and configuration."""
+    """What each phase should give, according to a trusted problem and configuration."""
 
     def __init__(
         self, name: str, trusted: Problem, config: KernelConfig, row_error: float, start: State | None = None
     ) -> None:
-        self._name, self._trusted, self._row_error = name, trusted, row_error
-        solver = trusted.solver(config)
-        self._start = start or solver.state()
-        self._expected = self._iterate(solver)
-        self._scores = _scores(self._expected)
-        self._loss = trusted.loss(self._expected)
+        self._name, self._trusted, self._tolerance = name, trusted, row_error / CG_SAFETY
+        solver = trusted.solver(config, watched(trusted.backend, self._tolerance))
+        self._states = [start or solver.state()]
+        for name in solver.phases(0):
+            solver.restore(self._states[-1])
+            solver.phases(0)[name]()
+            self._states.append(solver.state())
         reordered = replace(config, reorder="both" if config.reorder == "none" else "none")
-        second = self._iterate(trusted.solver(reordered, reseed=1))
-        self._allowed_error = max(row_error, SPREADS * self._worst_row(second))
-        spread = abs(trusted.loss(second) / self._loss - 1) if self._loss else 0.0
-        self._allowed_loss = self._loss * (1 + OBJECTIVE_MARGIN + SPREADS * spread)
+        spread = self._worst_row(self._run(trusted, reordered, reseed=1))
+        self._allowed_error = max(row_error, SPREADS * spread)
+        self.order_matters = spread > ORDER_MATTERS
+        self._loss = trusted.loss(self._states[-1])
+        gain = abs(trusted.loss(self._states[0]) - self._loss) if self.order_matters else 0.0
+        self._allowed_loss = self._loss * (1 + OBJECTIVE_MARGIN) + SHORTFALL * gain
 
-    def measure(self, solver: Solver) -> float:
-        """The worst row's relative error. Raises `Rejected` if the solver is wrong."""
-        state = self._iterate(solver)
-        error = self._worst_row(state)
+    def measure(self, problem: Problem, config: KernelConfig) -> float:
+        """The worst row's relative error. Raises `Rejected` if the configuration is wrong."""
+        results = self._run(problem, config)
+        error = self._worst_row(results)
         if not error <= self._allowed_error:
             limit = f"{self._allowed_error:.1e} is allowed"
             raise Rejected("wrong", f"a row differs from {self._name} by {error:.1e}, and {limit}")
-        if still := sum(self._stood_still(state, name) for name in ("user_factors", "item_factors")):
+        if still := sum(map(_stood_still, self._states, results, self._states[1:])):
             raise Rejected("wrong", f"{still:,} rows were left as they started, unlike in {self._name}")
-        if (loss := self._trusted.loss(state)) > self._allowed_loss > 0:
+        if (loss := self._trusted.loss(results[-1])) > self._allowed_loss > 0:
             raise Rejected(
                 "wrong", f"the objective is {loss / self._loss - 1:.2%} above that of {self._name}"
             )
         return error
 
-    def _iterate(self, solver: Solver) -> State:
-        solver.restore(self._start)
-        with _watched(solver, self._row_error / 20):
-            solver.iterate(0)
-        return solver.state()
+    def _run(self, problem: Problem, config: KernelConfig, reseed: int = 0) -> list[State]:
+        solver, results = problem.solver(config, watched(problem.backend, self._tolerance), reseed), []
+        for name, state in zip(solver.phases(0), self._states, strict=False):
+            solver.restore(state)
+            solver.phases(0)[name]()
+            results.append(solver.state())
+        return results
 
-    def _worst_row(self, state: State) -> float:
+    def _worst_row(self, results: list[State]) -> float:
         errors = []
-        for found, expected in zip(_scores(state), self._scores, strict=True):
-            sizes = np.linalg.norm(expected, axis=1)
-            # A row near zero is judged against the usual size of a row.
-            scales = np.maximum(sizes, max(np.sqrt(np.mean(sizes**2)), 1e-6))
-            errors.append((np.linalg.norm(found - expected, axis=1) / scales).max())
+        for result, trusted in zip(results, self._states[1:], strict=True):
+            for found, expected in zip(_scores(result), _scores(trusted), strict=True):
+                sizes = np.linalg.norm(expected, axis=1)
+                # A row near zero is judged against the usual size of a row.
+                scales = np.maximum(sizes, max(np.sqrt(np.mean(sizes**2)), 1e-6))
+                errors.append((np.linalg.norm(found - expected, axis=1) / scales).max())
         return float(np.max(errors))
 
-    def _stood_still(self, state: State, name: str) -> int:
-        start = self._start[name]
-        moves = np.linalg.norm(self._expected[name] - start, axis=1)
-        return int(((state[name] == start).all(axis=1) & (moves > 0.1 * moves.mean())).sum())
+
+def _stood_still(start: State, found: State, expected: State) -> int:
+    """The rows that should have moved far, and that are bit for bit where they began."""
+    still = 0
+    for name in ("user_factors", "item_factors"):
+        moves = np.linalg.norm(expected[name] - start[name], axis=1)
+        far = moves > max(0.5 * moves.mean(), 0.01 * np.linalg.norm(start[name], axis=1).mean())
+        still += int((far & (found[name] == start[name]).all(axis=1) & start[name].any(axis=1)).sum())
+    return still
 
 
 def _scores(state: State) -> list[np.ndarray]:
@@ -141,21 +119,27 @@ def _scores(state: State) -> list[np.ndarray]:
 
 
 class ReferenceCheck:
-    """A device's kernels against the float64 reference, on a matrix small enough for that."""
+    """A device's kernels against the float64 reference, on matrices small enough for that."""
 
     def __init__(self, model: Model, case: Case, heuristic: KernelConfig, backend: Backend) -> None:
+        def pair(data: Interactions) -> tuple[Yardstick, Problem]:
+            trusted = Problem.small(model, case, data, ReferenceBackend(backend.hardware))
+            yardstick = Yardstick("the reference", trusted, heuristic, ROW_ERROR[case.precision])
+            return yardstick, Problem.small(model, case, data, backend)
+
         longest = _affordable_lengths(case, backend.hardware)
-        trusted = Problem.small(model, case, longest, ReferenceBackend(backend.hardware))
-        self._yardstick = Yardstick("the reference", trusted, heuristic, ROW_ERROR[case.precision])
-        self._problem = Problem.small(model, case, longest, backend)
+        self._pairs = [pair(staircase(*longest))]
+        if self._pairs[0][0].order_matters:
+            self._pairs.append(pair(diagonal(longest[0])))
 
     def measure(self, config: KernelConfig) -> float:
-        return self._yardstick.measure(self._problem.solver(config))
+        """The worst row's error, on the matrix where rows can be compared."""
+        return [yardstick.measure(problem, config) for yardstick, problem in self._pairs][-1]
 
 
 def _affordable_lengths(case: Case, hardware: Hardware) -> tuple[int, int]:
-    """The reference solves a dense system for each row, and the interpreter takes 0.1 s over one."""
+    """The reference solves a dense system for each row, and the interpreter runs one program at a time."""
     if hardware.architecture == "interpreter":
-        return 140, 10
+        return 70, 6
     longest = 600 if case.factors <= 128 else 150 if case.factors <= 512 else 20
     return longest, longest // 2

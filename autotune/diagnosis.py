@@ -17,7 +17,7 @@ PATIENCE_SECONDS = 300
 
 
 def diagnose(model: Model, data: Interactions | None, device: str) -> dict[str, Any]:
-    """Versions, devices, the cache, a check of the model's kernels, and the configuration that a fit would use."""
+    """Versions, devices, the cache, the configuration that a fit would use, and a check of its kernels."""
     cached, damage = usable_entries(cache_path())
     cache = {
         "path": str(cache_path()),

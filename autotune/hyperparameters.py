@@ -141,7 +141,8 @@ class _Hunt:
         finalists = [default, *[trial for trial in self._ranked() if trial is not default][:CHALLENGERS]]
         rounds: list[list[float]] = []
         while len(finalists) > 1 and len(rounds) < MOST_ROUNDS:
-            needed = max(FEWEST_ROUNDS - len(rounds), 1) * len(finalists) * self._usual_duration()
+            # A fit without the glances takes about half as long.
+            needed = max(FEWEST_ROUNDS - len(rounds), 1) * len(finalists) * self._usual_duration() / 2
             if self._left() < needed or (values := self._round(finalists, len(rounds) + 1)) is None:
                 break
             rounds.append(values)

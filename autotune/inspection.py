@@ -9,6 +9,7 @@ import torch
 
 from tritonmf.autotune.problems import Problem
 from tritonmf.autotune.records import Trial
+from tritonmf.autotune.samples import staircase
 from tritonmf.autotune.worker import describe_error
 from tritonmf.configs.base import KernelConfig, config_type
 from tritonmf.configs.case import Case, Hardware
@@ -47,7 +48,7 @@ class Inspector:
         longest = max(case.profile.longest_user, case.profile.longest_item, 256)
         with self._backend.session():
             lengths = min(longest, MOST_ELEMENTS // case.padded_factors), 32
-            self._problem = Problem.small(model, case, lengths, self._backend)
+            self._problem = Problem.small(model, case, staircase(*lengths), self._backend)
 
     def inspect(self, trial: Trial) -> Trial:
         hardware = self._backend.hardware
@@ -76,7 +77,7 @@ class Inspector:
         with self._backend.session(), compiled_for(self._backend.hardware.architecture) as kernels:
             solver = self._problem.solver(config)
             start = solver.state()
-            for phase in solver.phases(0).values():
+            for name in solver.phases(0):
                 solver.restore(start)  # No kernel ran, so the last phase may have left anything.
-                phase()
+                solver.phases(0)[name]()
         return kernels

@@ -1,7 +1,7 @@
 """The hyperparameters that `search` may move: those that the user left on "auto".
 
-Each is searched as a multiple of what its "auto" rule gives. One point therefore stands for the same choice on
-a validation split and on all the data, and the ranges suit any scale of values.
+Each is searched as a multiple of what its "auto" rule gives. One point so stands for the same choice on a
+validation split and on all the data, and the ranges suit any scale of values.
 """
 
 from __future__ import annotations
@@ -62,12 +62,12 @@ class Resolver:
             self._usual[kind] = self._objective(settings)
         objective = self._usual[kind]
         if "alpha_times" in point and objective.confidence is not None:
-            settings["alpha"] = objective.confidence.alpha * point["alpha_times"]
+            settings["alpha"] = _rounded(objective.confidence.alpha * point["alpha_times"])
             objective = self._objective(settings)  # The usual penalty follows alpha.
         if "constant_penalty_times" in point:
             settings["regularization"] = self._penalties(objective, point)
         if "learning_rate_times" in point:
-            settings["learning_rate"] = point["learning_rate_times"] * usual_rate
+            settings["learning_rate"] = _rounded(point["learning_rate_times"] * usual_rate)
         return settings
 
     def _objective(self, settings: Params) -> Objective:
@@ -84,4 +84,9 @@ class Resolver:
         }
         if objective.bias_penalty is not None:
             terms["bias"] = objective.bias_penalty.constant * point["bias_penalty_times"]
-        return {name: float(f"{value:.4g}") for name, value in terms.items()}
+        return {name: _rounded(value) for name, value in terms.items()}
+
+
+def _rounded(value: float) -> float:
+    """Short enough to type again."""
+    return float(f"{value:.4g}")

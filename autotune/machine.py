@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tritonmf.autotune.checking import ReferenceCheck
+from tritonmf.autotune.records import Rejected
 from tritonmf.autotune.samples import staircase
 from tritonmf.configs.base import config_type
 from tritonmf.configs.case import DataProfile, Hardware
@@ -53,11 +54,14 @@ class Machine:
         choice, hardware = self._choice(model, data), self._backend.hardware
         heuristic = config_type(hardware, model.operation).heuristic(choice.case, hardware)
         with self._backend.session():
-            return ReferenceCheck(model, choice.case, heuristic, self._backend).measure(choice.config)
+            try:
+                return ReferenceCheck(model, choice.case, heuristic, self._backend).measure(choice.config)
+            except Rejected as rejection:
+                raise ValueError(str(rejection)) from None
 
     def _choice(self, model: Model, data: Interactions | None) -> Choice:
         with self._backend.session():
-            entries = staircase(4, 4, valued=True) if data is None else data
+            entries = staircase(4, 4) if data is None else data
             case = Workload.build(model, entries, self._backend).case(model)
         case = replace(case, profile=USUAL_PROFILE) if data is None else case
         return choose_config(model.config, case, self._backend.hardware)

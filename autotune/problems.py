@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from tritonmf.autotune.samples import staircase
+from tritonmf.autotune.samples import without_values
 from tritonmf.configs.base import KernelConfig
 from tritonmf.configs.case import Case
 from tritonmf.configs.resolve import Choice
@@ -22,8 +23,12 @@ from tritonmf.solvers.base import Solver
 
 State = dict[str, np.ndarray]
 
-# For each entry of a row. It keeps the small problem well conditioned, and differs from row to row.
-SMALL_PENALTY = 0.05
+# The length of a trial's fits. SGD's rates fall to zero over it, so that its objective settles.
+FIT_ITERATIONS = 4
+
+# These keep a small problem well conditioned, with a penalty that differs from row to row.
+MILD_PENALTY = {"regularization": 0.05, "regularization_scale": "count"}
+MILD_CONFIDENCE = {"alpha": 2.0, "confidence": "log"}
 
 
 class Problem:
@@ -34,21 +39,21 @@ class Problem:
         self.case = self.workload.case(model)
 
     @classmethod
-    def small(cls, model: Model, case: Case, longest: tuple[int, int], backend: Backend) -> Problem:
-        """A staircase that takes the kernels of a settled case."""
-        data = staircase(*longest, valued=case.weighted or not case.implicit)
-        model = replace(model, regularization=SMALL_PENALTY, regularization_scale="count")
-        return cls(model, data, backend).like(case)
+    def small(cls, model: Model, case: Case, data: Interactions, backend: Backend) -> Problem:
+        """A well-conditioned problem that takes the kernels of a settled case."""
+        data = data if case.weighted or not case.implicit else without_values(data)
+        mild: dict[str, Any] = MILD_PENALTY | (MILD_CONFIDENCE if model.implicit else {})
+        return cls(replace(model, **mild), data, backend).like(case)
 
     def like(self, case: Case) -> Problem:
         """Take the method and precision that were settled for other data."""
         self.case = replace(case, profile=self.case.profile, weighted=self.case.weighted)
         return self
 
-    def solver(self, config: KernelConfig, reseed: int = 0) -> Solver:
-        model = replace(self.model, seed=self.model.seed + reseed)
+    def solver(self, config: KernelConfig, backend: Backend | None = None, reseed: int = 0) -> Solver:
+        model = replace(self.model, seed=self.model.seed + reseed, iterations=FIT_ITERATIONS)
         choice = Choice(self.case, config, "given", "a trial")
-        return self.workload.solver(model, self.objective, choice, self.backend, Placement())
+        return self.workload.solver(model, self.objective, choice, backend or self.backend, Placement())
 
     def loss(self, state: State) -> float:
         copied = {name: table.copy() for name, table in state.items()}

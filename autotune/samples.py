@@ -45,7 +45,7 @@ def _sample(data: Interactions, side: str, share: float) -> Interactions:
     return Interactions.from_codes(Ids.range(counts[0]), Ids.range(counts[1]), codes[0], codes[1], values)
 
 
-def staircase(longest_user: int, longest_item: int, *, valued: bool) -> Interactions:
+def staircase(longest_user: int, longest_item: int) -> Interactions:
     """A matrix whose row lengths rise by factors of about √2 on both sides, from none to the longest."""
     random = np.random.default_rng(0)
     pairs = []
@@ -56,7 +56,18 @@ def staircase(longest_user: int, longest_item: int, *, valued: bool) -> Interact
             columns = random.choice(longest, length, replace=False)
             pairs.append(np.stack([np.full(length, row), columns])[:: -1 if mirrored else 1])
     users, items = np.unique(np.hstack(pairs), axis=1)
-    values = random.integers(1, 6, len(users)) if valued else None
-    return Interactions.from_codes(
-        Ids.range(longest_item + 1), Ids.range(longest_user + 1), users, items, values
-    )
+    return _rated((longest_item + 1, longest_user + 1), users, items)
+
+
+def diagonal(size: int) -> Interactions:
+    """A matrix with one entry in each row and each column, so that the order of the entries cannot matter."""
+    return _rated((size, size), np.arange(size), np.random.default_rng(0).permutation(size))
+
+
+def _rated(shape: tuple[int, int], users: np.ndarray, items: np.ndarray) -> Interactions:
+    values = np.random.default_rng(1).integers(1, 6, len(users))
+    return Interactions.from_codes(Ids.range(shape[0]), Ids.range(shape[1]), users, items, values)
+
+
+def without_values(data: Interactions) -> Interactions:
+    return Interactions.from_codes(data.user_index, data.item_index, data.user_codes, data.item_codes)

@@ -167,7 +167,7 @@ class CaseStudy:
         elif trial.state != "failed":
             duration = time.monotonic() - began
             self._durations += [duration] if baseline else []
-            self._longest = max(self._durations, default=duration / HANG_RATIO)
+            self._longest = max(self._durations, default=duration / 2)  # The first one also compiled.
         self._judge_objective(trial)
         return trial
 
@@ -236,7 +236,8 @@ class CaseStudy:
         """In the order in which they hold the place: a newcomer must also beat the heuristic."""
         if (baseline := self.baseline) is None:
             return []
-        challengers = (*self._starts(), *self.contenders[:CHALLENGERS]) if self._setting.timed else ()
+        faster = [trial for trial in self.contenders[:CHALLENGERS] if _seconds(trial) < _seconds(baseline)]
+        challengers = self._starts() + faster if self._setting.timed else []
         return list({trial.number: trial for trial in (baseline, *challengers)}.values())
 
     def _round(self, finalists: list[Trial], turn: int, deadline: float) -> list[float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 import tritonmf
-from tritonmf.autotune.samples import profile_of, row_samples
+from tritonmf.autotune.samples import profile_of, row_samples, without_values
 from tritonmf.configs.base import PRESETS
 from tritonmf.configs.case import DataProfile, Hardware
 from tritonmf.data.interactions import Interactions
@@ -20,8 +20,8 @@ USUAL_FACTORS = (64, 128, 32, 256)
 IMPLICIT_PROFILES = (("lastfm-360k", True), ("lastfm-360k", False), ("ml-20m", True), ("ml-20m", False))
 RATING_PROFILES = (("ml-20m", True), ("netflix", True))
 
-# Entries × factors in a trial, for each thread or multiprocessor: a CPU's iteration then takes about 0.1 s.
-WORK = 1 << 25
+# Entries × factors in a trial, for each thread or multiprocessor: an iteration then takes tens of ms.
+WORK = 1 << 24
 MOST_ENTRIES = 1 << 25
 
 
@@ -98,6 +98,4 @@ def materialise(samples: Samples, model: Model, device: str) -> dict[str, Intera
     if not isinstance(parts, Synthetic):
         return parts
     data = tritonmf.datasets.synthetic(parts.shape, parts.scale, device=device, implicit=model.implicit)
-    if not parts.valued:
-        data = Interactions.from_codes(data.user_index, data.item_index, data.user_codes, data.item_codes)
-    return {"all": data}
+    return {"all": data if parts.valued else without_values(data)}

@@ -56,7 +56,7 @@ def outcome(case: CaseLog) -> str:
         if result.trial == 0:
             return f"the given settings stay, with {figures}: nothing clearly beat them"
         gain = f"{figures} against {result.default_value:.4g} for the given settings"
-        return f"trial {result.trial} wins: {gain}, over {rounds} {'rounds' if rounds > 1 else 'round'} of validation"
+        return f"trial {result.trial} wins: {gain}, in {'one split' if rounds == 1 else f'{rounds} rounds'}"
     if result.seconds is None:
         return "checked only: the interpreter's times mean nothing, so nothing is cached"
     holder = next(trial for trial in case.trials if trial.state == "complete")
@@ -68,7 +68,8 @@ def outcome(case: CaseLog) -> str:
     took = f"{result.seconds * 1000:.4g} ms an iteration" + ("; cached" if result.cached else "; not cached")
     if result.trial == holder.number:
         return f"{first} stays, since nothing clearly beat it in {rounds} interleaved rounds: {took}"
-    return f"trial {result.trial} is {result.speedup:.2f}× as fast as {first} in {rounds} interleaved rounds: {took}"
+    gain = f"{result.speedup:.2f}× as fast as {first}"
+    return f"trial {result.trial} is {gain} in {rounds} interleaved rounds: {took}"
 
 
 def chosen(case: CaseLog) -> str:

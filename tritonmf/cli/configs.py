@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 from tritonmf.cli.common import AsJson, check_output, note, print_json
 
 configs = Typer(
-    help="List, share or clear the tuned configurations. One export serves every machine with the same device.",
+    help="List, share or clear the tuned configurations. An export serves machines with the same device.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )

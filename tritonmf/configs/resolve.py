@@ -16,7 +16,7 @@ from tritonmf.configs.tables import cache_path, shipped_entries, usable_entries
 
 ConfigArgument = Mapping[str, Any] | str | os.PathLike[str] | None
 
-# An entry tuned on data this many times larger or smaller leaves to the heuristic what that sizes by the data.
+# On data this many times larger or smaller than an entry's, the heuristic sets what depends on size.
 FAR_SIZE = 8
 
 
@@ -69,7 +69,7 @@ def _look_up(case: Case, hardware: Hardware, attempt: Callable[[Choice], object]
                 attempt(choice)
         except Exception as error:  # A compiler may raise anything.
             cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
-            notes.append(f"the {source} entry of run {entry.run} no longer works: {cause}")
+            notes.append(f"the {source} entry of run {entry.run} cannot be used: {cause}")
         else:
             return replace(choice, reason="; ".join([choice.reason, *notes]))
     config = config_type(hardware, case.operation).heuristic(case, hardware)
