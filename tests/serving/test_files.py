@@ -50,7 +50,8 @@ def test_a_pickle_from_a_missing_gpu_answers_on_the_cpu(model):
 
 def test_a_first_answer_needs_no_heavy_library(path):
     done = run(
-        "import sys, tritonmf as tmf; model = tmf.load(sys.argv[1]); model.write_recommendations(sys.stdout, k=1);"
+        "import sys, tritonmf as tmf; model = tmf.load(sys.argv[1]);"
+        "model.write_recommendations(sys.stdout, k=1);"
         "model.similar_items('a'); model.explain(5, 'i01'); tmf.ALS.from_factors([[1]], [[2]]).predict(0, 0);"
         "print({'torch', 'triton', 'optuna', 'numba', 'pandas', 'scipy'} & set(sys.modules))",
         path,

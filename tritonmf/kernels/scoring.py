@@ -18,7 +18,8 @@ from tritonmf.kernels.launching import launch
 from tritonmf.layout.catalog import blocks_by_norm, norms_of, rounding_slack
 from tritonmf.protocols.scoring import Exclusions
 
-QUERIES, ITEMS, DEPTH, PAIRS = 32, 64, 32, 64
+# Tiles of 32 queries spill on gfx942, and leave room for only one program on an sm_90 processor.
+QUERIES, ITEMS, DEPTH, PAIRS = 16, 64, 32, 64
 # tf32 cuts each operand to 10 bits, so a product is off by up to 2⁻⁹. This is twice that.
 TF32_SLACK = 2.0**-8
 # The keys that a query keeps in registers. A larger k takes several launches.
@@ -118,9 +119,7 @@ class TritonCatalog:
             DEPTH=DEPTH,
             SLOTS=FEW_SLOTS if k <= FEW_SLOTS else MOST_SLOTS,
             PRECISION="ieee" if hardware.architecture.startswith("gfx") else "tf32",
-            num_warps=8,
-            # Two programs then share a processor. With more slots the cap would spill.
-            maxnreg=128 if k <= FEW_SLOTS else 0,
+            num_warps=4,
             num_stages=2,
         )
         return keys.topk(k).values
