@@ -16,12 +16,10 @@ _THREAD_ELEMENTS = (4, 8, 16, 32)
 @dataclass(frozen=True)
 class Config(KernelConfig):
     warps: int = 1
-    thread_elements: int = (
-        16  # of a side's vectors; the samples that a program takes at a time follow from it
-    )
+    thread_elements: int = 8  # of a side's vectors, which decides how many samples a program takes
 
     # Hogwild.
-    processor_warps: int = 32  # the most that run on each multiprocessor; the data may allow fewer
+    processor_warps: int = 24  # the most that run on each multiprocessor; the data may allow fewer
     run_samples: int = 128
     band_rows: int = 1 << 15  # a tile's users, and its items
     atomic: bool = True  # add each change in place; plain stores lose one of two that collide
@@ -43,15 +41,19 @@ class Config(KernelConfig):
 
     @classmethod
     def heuristic(cls, case: Case, hardware: Hardware) -> Self:
-        width, profile = case.padded_factors, case.profile
+        width, profile, half = case.padded_factors, case.profile, case.precision == "float16"
         # A tile's vectors take half of the L2 cache.
-        band_rows = hardware.cache_bytes // (4 * width * (2 if case.precision == "float16" else 4))
+        band_rows = hardware.cache_bytes // (4 * width * (2 if half else 4))
         # A wave lasts as long as its fullest block, so workers stop paying when blocks are nearly empty, or
         # when the longest row is a block row by itself.
         useful = min(math.isqrt(profile.entries // 8), 2 * profile.entries // max(profile.longest_item, 1))
+        # Two 16-byte loads a side take about 80 registers in float32 and 112 in float16, which sets how many
+        # warps a processor holds. A wavefront has few workers, and spreads them over more processors.
+        elements = (16 if half else 8) // (1 if case.method == "hogwild" else 2)
         return cls(
-            warps=max(width // 512, 1),
-            thread_elements=16 if case.method == "hogwild" else 4,
+            warps=min(max(width // (32 * elements), 1), _WARPS[-1]),
+            thread_elements=elements,
+            processor_warps=16 if half else 24,
             band_rows=1 << max(band_rows.bit_length() - 1, 8),
             workers=1 << min(max(useful.bit_length() - 1, 0), 10),
         )

@@ -20,7 +20,7 @@ SHORT_LANES, MEDIUM_LANES = tl.constexpr(8), tl.constexpr(32)
 
 
 @triton.jit
-def _unpack(pairs: tl.tensor) -> tuple:
+def _unpack(pairs: tl.tensor) -> tl.tuple:
     """Leaving and entering values."""
     low, high = pairs.to(tl.int32), (pairs >> 32).to(tl.int32)
     return low.to(tl.float32, bitcast=True), high.to(tl.float32, bitcast=True)
@@ -31,8 +31,8 @@ def _sum_spans(
     spans: tl.tensor,
     first: tl.tensor,
     end: tl.tensor,
-    entries: tuple,
-    term: tuple,
+    entries: tl.tuple,
+    term: tl.tuple,
     out: tl.tensor,
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
@@ -77,8 +77,8 @@ def sum_term(
     long_end: tl.tensor,
     medium_end: tl.tensor,
     short_end: tl.tensor,
-    entries: tuple,  # columns, residuals
-    term: tuple,  # the rows' handover, the columns' handover, the columns' current values
+    entries: tl.tuple,  # columns, residuals
+    term: tl.tuple,  # the rows' handover, the columns' handover, the columns' current values
     partials: tl.tensor,  # float32 [slabs, 2]
     sums: tl.tensor,  # float32 [rows, 2]
     active: tl.tensor,
@@ -145,9 +145,9 @@ def solve_term(
 @triton.jit
 def subtract_scores(
     spans: tl.tensor,
-    entries: tuple,
-    solved: tuple,  # factors [rows, STRIDE], biases
-    fixed: tuple,
+    entries: tl.tuple,
+    solved: tl.tuple,  # factors [rows, STRIDE], biases
+    fixed: tl.tuple,
     STRIDE: tl.constexpr,
     BIASES: tl.constexpr,
     LANES: tl.constexpr,

@@ -17,7 +17,7 @@ RATE, KEEP, BIAS_RATE, BIAS_KEEP = map(tl.constexpr, (sgd.RATE, sgd.KEEP, sgd.BI
 
 
 @triton.jit
-def _read_samples(records: tl.tensor, places: tl.tensor, live: tl.tensor) -> tuple:
+def _read_samples(records: tl.tensor, places: tl.tensor, live: tl.tensor) -> tl.tuple:
     user = tl.load(records + 3 * places + USER, mask=live, other=0)
     item = tl.load(records + 3 * places + ITEM, mask=live, other=0)
     value = tl.load(records + 3 * places + VALUE, mask=live, other=0)
@@ -27,7 +27,7 @@ def _read_samples(records: tl.tensor, places: tl.tensor, live: tl.tensor) -> tup
 @triton.jit
 def _cells(
     factors: tl.tensor, rows: tl.tensor, live: tl.tensor, STRIDE: tl.constexpr, WIDTH: tl.constexpr
-) -> tuple:
+) -> tl.tuple:
     """The rows' addresses [LANES, WIDTH], and which of them exist."""
     k = tl.arange(0, WIDTH)
     return factors + rows[:, None] * STRIDE + k[None, :], live[:, None] & (k < STRIDE)[None, :]
@@ -35,13 +35,13 @@ def _cells(
 
 @triton.jit
 def _gather(
-    side: tuple,
+    side: tl.tuple,
     rows: tl.tensor,
     live: tl.tensor,
     STRIDE: tl.constexpr,
     WIDTH: tl.constexpr,
     BIASES: tl.constexpr,
-) -> tuple:
+) -> tl.tuple:
     """Vectors, biases and their rates. L1 is bypassed: it would keep a hot row stale for good."""
     factors, biases, rates = side
     cells, real = _cells(factors, rows, live, STRIDE, WIDTH)
@@ -64,10 +64,10 @@ def _write(cells: tl.tensor, old: tl.tensor, new: tl.tensor, mask: tl.tensor, AT
 
 @triton.jit
 def _move(
-    side: tuple,
+    side: tl.tuple,
     rows: tl.tensor,
     live: tl.tensor,
-    gathered: tuple,
+    gathered: tl.tuple,
     others: tl.tensor,
     errors: tl.tensor,
     STRIDE: tl.constexpr,
@@ -91,10 +91,10 @@ def _move(
 
 @triton.jit
 def _step(
-    sample: tuple,
+    sample: tl.tuple,
     live: tl.tensor,
-    users: tuple,
-    items: tuple,
+    users: tl.tuple,
+    items: tl.tuple,
     gain_limit: tl.tensor,
     STRIDE: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -122,8 +122,8 @@ def hogwild_epoch(
     runs: tl.tensor,  # int64 [run_count, 2]
     run_count: tl.tensor,
     lanes: tl.tensor,  # how many of the LANES may be used
-    users: tuple,
-    items: tuple,
+    users: tl.tuple,
+    items: tl.tuple,
     gain_limit: tl.tensor,
     LANES: tl.constexpr,
     STRIDE: tl.constexpr,
@@ -152,8 +152,8 @@ def wavefront_wave(
     records: tl.tensor,
     blocks: tl.tensor,  # int64 [workers, 2]
     workers: tl.tensor,
-    users: tuple,
-    items: tuple,
+    users: tl.tuple,
+    items: tl.tuple,
     gain_limit: tl.tensor,
     LANES: tl.constexpr,
     STRIDE: tl.constexpr,

@@ -72,20 +72,19 @@ def arrange(rows: CompressedRows, grid: Grid, seed: int) -> Samples:
     """The samples of a matrix, built on its device."""
     assert rows.values is not None
     device, (user_bands, item_bands) = rows.columns.device, grid.shape
-    users = rows.row_of_entries()
-    tiles = bands(rows.lengths(), user_bands).index_select(0, users).mul_(item_bands)
-    tiles += bands(rows.columns.bincount(minlength=rows.column_count), item_bands).index_select(
-        0, rows.columns
-    )
+    # One sort groups and shuffles: a sample draws a random key from its tile's own range.
+    spread = (2**31 - 1) // (user_bands * item_bands)
     generator = torch.Generator(device).manual_seed(shuffle_seed(seed))
-    shuffle = torch.randperm(rows.entry_count, generator=generator, device=device)
-    tiles, by_tile = tiles[shuffle].sort(stable=True)
-    shuffle = shuffle[by_tile]
+    keys = torch.randint(spread, (rows.entry_count,), generator=generator, dtype=torch.int32, device=device)
+    users, item_counts = rows.row_of_entries(), rows.columns.bincount(minlength=rows.column_count)
+    keys += (bands(rows.lengths(), user_bands) * (item_bands * spread)).index_select(0, users)
+    keys += (bands(item_counts, item_bands) * spread).index_select(0, rows.columns)
+    keys, order = keys.sort(stable=True)
     records = users.new_empty(rows.entry_count, 3)
     for field, column in enumerate((users, rows.columns, rows.values.view(torch.int32))):
-        records[:, field] = column[shuffle]
-    numbers = torch.arange(user_bands * item_bands + 1, dtype=tiles.dtype, device=device)
-    return Samples(records, torch.searchsorted(tiles, numbers), grid)
+        records[:, field] = column[order]
+    borders = torch.arange(user_bands * item_bands + 1, dtype=keys.dtype, device=device) * spread
+    return Samples(records, torch.searchsorted(keys, borders), grid)
 
 
 def wavefront(samples: Samples, seed: int, epoch: int) -> Tensor:

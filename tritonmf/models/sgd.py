@@ -52,5 +52,8 @@ class SGD(RatingModel):
         from tritonmf.solvers.rates import DecayingRate, RowRates
         from tritonmf.solvers.sgd import SgdSolver
 
-        rule = RowRates(int(self.iterations)) if self.decay == "auto" else DecayingRate(float(self.decay))
-        return SgdSolver(task, rule, None if self.learning_rate == "auto" else float(self.learning_rate))
+        epochs = int(self.iterations)
+        rule = RowRates(epochs) if self.decay == "auto" else DecayingRate(float(self.decay))
+        return SgdSolver(
+            task, rule, None if self.learning_rate == "auto" else float(self.learning_rate), epochs
+        )

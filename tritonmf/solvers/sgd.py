@@ -19,8 +19,9 @@ from tritonmf.solvers.base import Solver, Task
 from tritonmf.solvers.rates import RateRule
 from tritonmf.solvers.values import carried_mean, over_values
 
-# Factors start within this over √rank of their centre.
-START_SPREAD = 0.6
+# Factors start within spread / √rank of their centre. From a small start the strongest directions grow first
+# and noise last, which predicts better, if there are steps enough: spread = START / (rate · steps of a row).
+START, LEAST_SPREAD, MOST_SPREAD = 3.2, 0.03, 0.6
 
 # The loss steepens with a mean that the factors carry; past this many deviations the rate falls in step.
 STEEP_MEAN = 4
@@ -59,14 +60,16 @@ class SgdSolver(Solver):
 
     kernels: SgdKernels
 
-    def __init__(self, task: Task, rule: RateRule, learning_rate: float | None) -> None:
+    def __init__(self, task: Task, rule: RateRule, learning_rate: float | None, epochs: int) -> None:
         super().__init__(task)
         self._rule, self._automatic = rule, learning_rate is None
         mean = carried_mean(task)
         self._rate = rule.AUTO / max(abs(mean) / STEEP_MEAN, 1) if learning_rate is None else learning_rate
 
-        rank = task.case.factors
-        spread, centre = START_SPREAD / math.sqrt(rank), math.sqrt(abs(mean) / rank)
+        rank, profile = task.case.factors, task.case.profile
+        steps = epochs * profile.entries / (profile.users + profile.items)
+        spread = min(max(START / (self._rate * steps), LEAST_SPREAD), MOST_SPREAD) / math.sqrt(rank)
+        centre = math.sqrt(abs(mean) / rank)
         if task.case.nonnegative:
             centre = spread if mean <= 0 else max(centre, spread)
         self.users = self.new_side("user", self.kernels.stride, spread, centre)
