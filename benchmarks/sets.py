@@ -19,6 +19,7 @@ GENERATED = {
     "ml-20m 10M": ("ml-20m", 0.5),
     "lastfm-360k 3.5M": ("lastfm-360k", 0.2),
     "lastfm-360k 17M": ("lastfm-360k", 1.0),
+    "netflix 3M": ("netflix", 0.03),
     "netflix 99M": ("netflix", 1.0),
 }
 
