@@ -7,8 +7,12 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+
+import tritonmf
 
 HAS_TRITON = find_spec("triton") is not None
 if not torch.cuda.is_available():
@@ -48,3 +52,20 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("set TRITONMF_DATA to the folder of real data sets")
     return folder
+
+
+@pytest.fixture
+def example_folder(tmp_path, monkeypatch):
+    """The working folder of the docs' examples, with their plays.csv and ratings.csv."""
+    users = np.array(["ana", "bo", *(f"user{number}" for number in range(2, 200))])
+    items = np.array(["tea", "jazz", *(f"item{number}" for number in range(2, 150))])
+    for name, value in (("plays", "plays"), ("ratings", "rating")):
+        data = tritonmf.datasets.synthetic((200, 150, 5000), device="cpu", implicit=name == "plays")
+        frame = pd.DataFrame(
+            {"user": users[data.users], "item": items[data.items], value: data.values.astype(int)}
+        )
+        if name == "ratings":
+            frame["timestamp"] = 1_700_000_000 + 3600 * np.random.default_rng(0).permutation(len(data))
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

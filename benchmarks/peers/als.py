@@ -53,7 +53,7 @@ def irspack(extra: Any, factors: int, regularization: float, iterations: int) ->
 
 
 def cmfrec(ratings: Any, factors: int, regularization: float, iterations: int) -> tuple[Any, ...]:
-    """From a COO matrix, (mean, user biases, item biases, user factors, item factors), with λ scaled by count."""
+    """From a COO matrix: the mean, both sides' biases, then both sides' factors. λ is scaled by count."""
     from cmfrec import CMF
 
     speed = {"finalize_chol": False, "precompute_for_predictions": False, "nthreads": thread_count()}

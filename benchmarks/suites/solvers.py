@@ -1,4 +1,4 @@
-"""Each model and solver at its defaults: quality on the public sets, and growth from 1 to 10 million entries."""
+"""Each model and solver at its defaults: quality on the public sets, and growth with the entries."""
 
 from __future__ import annotations
 

@@ -41,8 +41,13 @@ def balanced_basis(solved: np.ndarray, fixed: np.ndarray, gram: np.ndarray | Non
 
 
 def _floored(gram: np.ndarray) -> np.ndarray:
-    """Positive definite even if all of the rounding falls on one direction."""
-    return gram + np.eye(len(gram)) * (FLOOR * np.trace(gram) / np.sqrt(len(gram)))
+    """The Gram, lifted clear of its rounding and so positive definite."""
+    identity, floor = np.eye(len(gram)), FLOOR * np.trace(gram) / np.sqrt(len(gram))
+    try:
+        np.linalg.cholesky(gram + floor / 2 * identity)
+    except np.linalg.LinAlgError:  # One direction dwarfs the rest, as under an outlier.
+        floor = -2 * np.linalg.eigvalsh(gram)[0]
+    return gram + floor * identity
 
 
 def _balance(solved: np.ndarray, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
