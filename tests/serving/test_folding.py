@@ -151,6 +151,20 @@ def test_the_latest_rating_wins(build, times, rating):
     assert_solved(model, np.array([[rating, 2.0]]), [0])
 
 
+def test_events_with_times_come_after_a_history_without(build):
+    model = build(tmf.Interactions([0, 1, 1], [0, 0, 1], [4, 4, 2]))
+    for event in (([0], [0], [3], [100]), ([1], [1], [5]), ([1], [0], [1], [50])):
+        model.update(tmf.Interactions(*event))
+    assert_solved(model, np.array([[3, np.nan], [1, 5]]), [0, 1])
+
+
+def test_a_wider_matrix_adds_empty_rows(build, implicit):
+    model = build(tmf.Interactions([0, 1], [0, 1], [4, 2]), implicit)
+    model.update(scipy.sparse.coo_array(([5], ([2], [0])), shape=(4, 3)))
+    assert model.item_ids.tolist() == [0, 1, 2] and not model.user_factors[3].any()
+    assert model.recommend(2).items.tolist() == [1]
+
+
 def test_a_refused_update_changes_nothing(build, data):
     model = build(tmf.Interactions(["a", "b"], ["x", "y"], [1, 2]), duplicates="error")
     before = pickle.dumps(model)
@@ -161,14 +175,55 @@ def test_a_refused_update_changes_nothing(build, data):
     assert pickle.dumps(model.update(data[:0])) == before
 
 
+@pytest.mark.parametrize("most_aside", [0, 60, 10**6])
+def test_users_set_aside_answer_as_the_merged_model_does(
+    build, data, implicit, matrix, most_aside, monkeypatch
+):
+    """Only `merged` is asked for its whole tables along the way."""
+    monkeypatch.setattr("tritonmf.serving.audience.MOST_ASIDE", most_aside)
+    random, model, merged, parts = (
+        np.random.default_rng(0),
+        build(data, implicit),
+        build(data, implicit),
+        [data],
+    )
+    for step in range(12):
+        users = random.choice([0, 5, 7, 10, 40, 235], 3)
+        items = random.choice(model.item_ids[:6], 3) if step != 8 else ["new"] * 3
+        parts.append(tmf.Interactions(users, items, random.integers(-1, 9, 3)))
+        model.update(parts[-1])
+        merged = pickle.loads(pickle.dumps(merged.update(parts[-1])))
+        for ask in (
+            lambda model: model.recommend(k=40),
+            lambda model: model.recommend(20),
+            lambda model: model.explain(model.user_ids[-1], "i01"),
+            lambda model: model.predict([model.user_ids[-1], 0, 20], "i02"),
+        ):
+            assert list(ask(model)) == list(ask(merged))
+    assert_solved(model, matrix(model, joined(*parts)), np.flatnonzero(np.isin(model.user_ids, users)))
+    np.testing.assert_array_equal(model.user_factors, merged.user_factors)
+
+
+def test_an_update_copies_no_table(build, data):
+    model = build(data)
+    before = model._fitted
+    for user in (0, 5, 0):
+        model.update(tmf.Interactions([user], ["i01"], [5])).recommend(user)
+    after = model._current.scorer.base
+    assert after.events is before.events and after.user_factors is before.user_factors
+
+
 @pytest.mark.parametrize(("new", "items"), [(3, 30), (900, 30), (3, 2**31 - 1)])
-def test_appended_events_are_those_of_one_grouping(new, items, monkeypatch):
-    monkeypatch.setattr("tritonmf.data.columns.CHUNK", 700)
+def test_joined_events_are_those_of_one_grouping(new, items):
     random, old, users = np.random.default_rng(0), 5000, 50 if items < 100 else 2**20
-    rows, columns = random.integers(0, [users - 1, items], (old + new, 2)).T
-    rows[-1], values = users - 1, np.arange(old + new, dtype=np.float32)
-    first = history.grouped(rows[:old], columns[:old], users - 1, values[:old])
-    events = history.appended(first, history.grouped(rows[old:], columns[old:], users, values[old:]))
-    order = np.lexsort((columns, rows))
-    np.testing.assert_array_equal((events.items, events.values), (columns[order], values[order]))
-    np.testing.assert_array_equal(np.concatenate([rows for rows, _ in history.pieces(events)]), rows[order])
+    rows, columns = random.integers(0, [users, items], (old + new, 2)).T
+    values, order = np.arange(old + new, dtype=np.float32), np.lexsort((columns, rows))
+    first, second = (
+        history.grouped(rows[part], columns[part], users, values[part])
+        for part in (slice(old), slice(old, None))
+    )
+    both, touched = history.appended(first, second), np.unique(rows[old:])
+    in_order = history.grouped(rows[order], columns[order], users, values[order])
+    for events in (both, in_order, history.replaced(first, touched, history.select(both, touched))):
+        np.testing.assert_array_equal((events.items, events.values), (columns[order], values[order]))
+        np.testing.assert_array_equal(history.rows_between(events.offsets, 70, 4000), rows[order][70:4000])

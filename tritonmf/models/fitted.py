@@ -15,6 +15,7 @@ from tritonmf.models.plan import Plan, Record
 from tritonmf.models.storage import StoredModel, write_model
 from tritonmf.serving import answers
 from tritonmf.serving.arguments import check_flag, check_unknown, checked_k
+from tritonmf.serving.audience import Audience
 from tritonmf.serving.evaluation import Holdout
 from tritonmf.serving.lists import BestItems, Neighbours, Queries
 from tritonmf.serving.loss import loss
@@ -86,12 +87,12 @@ class FittedModel:
     @property
     def user_ids(self) -> np.ndarray:
         """The id of each row of `user_factors`."""
-        return self._fitted.users.array
+        return self._current.scorer.audience.ids.array
 
     @property
     def item_ids(self) -> np.ndarray:
         """The id of each row of `item_factors`."""
-        return self._fitted.items.array
+        return self._current.scorer.base.items.array
 
     @property
     def user_factors(self) -> np.ndarray:
@@ -101,7 +102,7 @@ class FittedModel:
     @property
     def item_factors(self) -> np.ndarray:
         """float32 [items, factors], read-only."""
-        return read_only(self._fitted.item_factors)
+        return read_only(self._current.scorer.base.item_factors)
 
     @property
     def user_biases(self) -> np.ndarray:
@@ -111,12 +112,12 @@ class FittedModel:
     @property
     def item_biases(self) -> np.ndarray:
         """float32 [items]; zeros in a model without biases."""
-        return read_only(self._fitted.item_biases)
+        return read_only(self._current.scorer.base.item_biases)
 
     @property
     def global_mean(self) -> float:
         """The mean training rating; zero in a model without biases."""
-        return self._fitted.objective.mean
+        return self._current.scorer.base.objective.mean
 
     @property
     def history(self) -> list[Record]:
@@ -201,7 +202,7 @@ class FittedModel:
         The filters are those of `recommend`. With `unknown="skip"` an unknown item has no list.
         """
         scorer = self._current.scorer
-        directions, ids = scorer.item_directions, scorer.fitted.items
+        directions, ids = scorer.item_directions, scorer.base.items
         return Neighbours(directions, ids, "item", items, k, candidates, exclude, unknown).run()
 
     def similar_users(
@@ -209,7 +210,7 @@ class FittedModel:
     ) -> Recommendations:
         """`similar_items` among users. The neighbours are in the result's `items`."""
         scorer = self._current.scorer
-        directions, ids = scorer.user_directions, scorer.fitted.users
+        directions, ids = scorer.user_directions, scorer.audience.ids
         return Neighbours(directions, ids, "user", users, k, candidates, exclude, unknown).run()
 
     def explain(self, user: Any, item: Any, k: int = 5) -> Recommendations:
@@ -227,7 +228,7 @@ class FittedModel:
         with self._current.updating:
             state, events = self._current, as_interactions(data)
             if len(events):
-                self._state = state._replace(scorer=state.scorer.successor(updated(state.scorer, events)))
+                self._state = state._replace(scorer=updated(state.scorer, events))
         return self
 
     def user_vectors(self, users: Any = None, *, data: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -236,7 +237,7 @@ class FittedModel:
         `users` picks some. With `data`, the users are those of its entries, solved as in `recommend_for`.
         """
         scorer = self._current.scorer
-        audience = scorer.fitted if data is None else folded_in(scorer, as_interactions(data), "error")
+        audience = scorer.audience if data is None else folded_in(scorer, as_interactions(data), "error")
         return answers.user_vectors(audience, users)
 
     def item_vectors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -278,7 +279,7 @@ class FittedModel:
 
 def _best_items(
     scorer: Scorer,
-    audience: Fitted | None,
+    audience: Audience | None,
     users: Any,
     k: int,
     exclude_seen: bool,
@@ -287,6 +288,6 @@ def _best_items(
     unknown: str,
 ) -> BestItems:
     check_flag("exclude_seen", exclude_seen)
-    audience = audience or scorer.fitted
-    queries = Queries.of(audience.users, users, "user", unknown)
+    audience = audience or scorer.audience
+    queries = Queries.of(audience.ids, users, "user", unknown)
     return BestItems(scorer, audience, queries, k, exclude_seen, candidates, exclude, unknown)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tritonmf.serving import history
 from tritonmf.serving.arguments import check_flag, check_unknown, checked_k, id_list, is_one_id, rows_of
+from tritonmf.serving.audience import Audience
 from tritonmf.serving.lists import Queries
 from tritonmf.serving.recommendations import Recommendations
 from tritonmf.serving.scorer import Scorer
@@ -24,8 +24,8 @@ def predict(scorer: Scorer, users: Any, items: Any, clip: bool, unknown: str) ->
         raise ValueError(
             f"pairs need as many users as items, but there are {len(users):,} and {len(items):,}"
         )
-    rows = rows_of(scorer.fitted.users, users, "user", unknown)
-    columns = rows_of(scorer.fitted.items, items, "item", unknown)
+    rows = rows_of(scorer.audience.ids, users, "user", unknown)
+    columns = rows_of(scorer.base.items, items, "item", unknown)
     rows, columns = np.broadcast_arrays(rows, columns)
     scores = scorer.predict(rows, columns, clip)
     return scores[0] if one_user and one_item else scores
@@ -33,26 +33,26 @@ def predict(scorer: Scorer, users: Any, items: Any, clip: bool, unknown: str) ->
 
 def explain(scorer: Scorer, user: Any, item: Any, k: int) -> Recommendations:
     """The k largest terms of a score, one for each item of the user's history."""
-    fitted, k = scorer.fitted, checked_k(k)
+    base, audience, k = scorer.base, scorer.audience, checked_k(k)
     if not (is_one_id(user) and is_one_id(item)):
         raise TypeError("explain takes one user and one item")
-    rows = rows_of(fitted.users, id_list(user), "user")
-    (column,) = rows_of(fitted.items, id_list(item), "item")
-    events = history.select(fitted.events, rows).merged(fitted.duplicates)
+    rows = rows_of(audience.ids, id_list(user), "user")
+    (column,) = rows_of(base.items, id_list(item), "item")
+    events = audience.events(rows).merged(base.duplicates)
     terms = scorer.user_solver.contributions(events, column)
     best = np.argsort(-terms, kind="stable")[:k]
     return Recommendations(
-        fitted.users.take(rows).repeat(len(best)), fitted.items.take(events.items[best]), terms[best]
+        audience.ids.take(rows).repeat(len(best)), base.items.take(events.items[best]), terms[best]
     )
 
 
-def user_vectors(fitted: Fitted, users: Any) -> tuple[np.ndarray, np.ndarray]:
-    ids, rows = Queries.of(fitted.users, users, "user", "error")
-    return ids, _extended(fitted, fitted.user_factors[rows], np.ones(len(rows), np.float32))
+def user_vectors(audience: Audience, users: Any) -> tuple[np.ndarray, np.ndarray]:
+    ids, rows = Queries.of(audience.ids, users, "user", "error")
+    return ids, _extended(audience.base, audience.vectors(rows), np.ones(len(rows), np.float32))
 
 
 def item_vectors(scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
-    fitted, rows = scorer.fitted, scorer.items.members
+    fitted, rows = scorer.base, scorer.items.members
     return fitted.items.take(rows), _extended(fitted, fitted.item_factors[rows], fitted.item_biases[rows])
 
 

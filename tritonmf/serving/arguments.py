@@ -74,7 +74,10 @@ def recode(index: Ids, theirs: Ids, codes: np.ndarray, side: str, unknown: str =
     """Positions among their ids as int32 rows of `index`. An unknown id raises, or gets -1."""
     if theirs is index:
         return codes
-    rows = take(index.find(theirs).astype(np.int32), codes)
+    if len(codes) < len(theirs) // 8:  # such as one row of a wide matrix
+        rows = index.find(theirs.take(codes)).astype(np.int32)
+    else:
+        rows = take(index.find(theirs).astype(np.int32), codes)
     if unknown == "error" and rows.min(initial=0) < 0:
         missing = np.unique(codes[rows < 0])
         raise unknown_id(side, theirs.take(missing[:1])[0], len(missing))

@@ -75,16 +75,16 @@ class Holdout:
 
     def metrics(self, scorer: Scorer) -> dict[str, Any]:
         """The model's metrics and the counts. With nothing evaluated, the metrics are NaN."""
-        if not scorer.fitted.objective.implicit:
+        if not scorer.base.objective.implicit:
             return self._errors(scorer) | self.counts
-        search = BestItems(scorer, scorer.fitted, self.queries, self.k)
+        search = BestItems(scorer, scorer.audience, self.queries, self.k)
         return self._ranking(search, search.lists) | self.counts
 
     def baseline_metrics(self, scorer: Scorer) -> dict[str, Any]:
         """The same for popularity, or for the mean and biases fitted alone."""
-        if not scorer.fitted.objective.implicit:
+        if not scorer.base.objective.implicit:
             return self.metrics(Scorer(biases_alone(scorer.fitted), scorer.scoring))
-        search = BestItems(scorer, scorer.fitted, self.queries, self.k)
+        search = BestItems(scorer, scorer.audience, self.queries, self.k)
         return self._ranking(search, search.popular_lists) | self.counts
 
     def _errors(self, scorer: Scorer) -> dict[str, float]:

@@ -8,6 +8,7 @@ x = (I + ZᵀAZ)⁻¹Zᵀb = Zᵀ(I + AZZᵀ)⁻¹b, and a row takes the smaller
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +19,24 @@ from tritonmf.serving.history import values_of
 from tritonmf.serving.state import Fitted
 
 ELEMENTS_AT_ONCE = 1 << 18
+STRIPES = 8
 # Of a mean squared coordinate. It keeps the system regular without a penalty, and is lost in any real one.
 LEAST_PENALTY = 1e-8
 
 
 def gram(table: np.ndarray) -> np.ndarray:
-    """YᵀY in float64."""
-    step = max(1024, ELEMENTS_AT_ONCE // table.shape[1])
-    blocks = (table[first : first + step].astype(np.float64) for first in range(0, len(table), step))
-    return sum((block.T @ block for block in blocks), np.zeros((table.shape[1], table.shape[1])))
+    """YᵀY in float64. Its stripes do not follow the threads, so that every machine sums alike."""
+    step = max(1024, ELEMENTS_AT_ONCE // 4 // table.shape[1])
+
+    def of_stripe(stripe: int) -> np.ndarray:
+        total = np.zeros((table.shape[1], table.shape[1]))
+        for first in range(stripe * step, len(table), STRIPES * step):
+            block = table[first : first + step].astype(np.float64)
+            total += block.T @ block
+        return total
+
+    with one_thread_each():
+        return reduce(np.add, run_chunks(of_stripe, min(STRIPES, -(-len(table) // step))))
 
 
 class _Rows(NamedTuple):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from tritonmf.serving.arguments import recode
 
 # Binary searches advance this many at a time, so that what they read stays in the cache.
 SEARCHES_AT_ONCE = 1 << 14
+EARLIEST = np.iinfo(np.int64).min
 
 
 def events_of(data: Interactions, users: Ids, items: Ids, unknown: str = "error") -> Events:
@@ -39,6 +42,10 @@ def grouped(
     order = rows.astype(np.int64)
     order <<= column_bits
     order |= columns
+    if (order[1:] >= order[:-1]).all():
+        values, times = (None if column is None else column.copy() for column in (values, times))
+        offsets = order.searchsorted(np.arange(row_count + 1) << column_bits)
+        return Events(offsets, columns.astype(np.int32), values, times)
     if row_count.bit_length() + column_bits + position_bits < 64:
         # With its position in each key, NumPy's SIMD sort does a stable argsort's work many times faster.
         order <<= position_bits
@@ -72,19 +79,19 @@ def row_of_entries(offsets: np.ndarray) -> np.ndarray:
     return np.arange(len(offsets) - 1, dtype=np.int32).repeat(np.diff(offsets))
 
 
-def pieces(events: Events) -> Iterator[tuple[np.ndarray, slice]]:
-    """The entries in pieces of bounded size: each entry's row, and the piece's place."""
-    for part in chunks(len(events)):
-        first, last = events.offsets.searchsorted([part.start, part.stop - 1], side="right") - 1
-        yield row_of_entries(events.offsets[first : last + 2].clip(part.start, part.stop)) + first, part
+def rows_between(offsets: np.ndarray, begin: int, end: int) -> np.ndarray:
+    """The row of each entry from `begin` to `end`."""
+    first, last = offsets.searchsorted([begin, end - 1], side="right") - 1
+    return row_of_entries(offsets[first : last + 2].clip(begin, end)) + first
 
 
-def merged(events: Events, duplicates: str, users: Ids, items: Ids) -> Events:
-    """`events.merged`, with an error that names the ids."""
+def merged(events: Events, duplicates: str, users: Ids, items: Ids, rows: np.ndarray | None = None) -> Events:
+    """`events.merged`, with an error that names the ids. The events are those of some `rows`, or of all."""
     try:
         return events.merged(duplicates)
     except RepeatedPairError as error:
-        pair = users.take([error.user]).tolist()[0], items.take([error.item]).tolist()[0]
+        user = error.user if rows is None else rows[error.user]
+        pair = users.take([user]).tolist()[0], items.take([error.item]).tolist()[0]
         raise ValueError(f'the pair {pair!r} is repeated, which duplicates="error" refuses') from None
 
 
@@ -136,30 +143,49 @@ def contains(offsets: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: 
 
 
 def appended(old: Events, new: Events) -> Events:
-    """Both, the new ones after the old within a pair. `new` may have more rows. Nothing is sorted."""
-    offsets = np.pad(old.offsets, (0, len(new.offsets) - len(old.offsets)), mode="edge")
-    places = places_after(offsets, old.items, row_of_entries(new.offsets), new.items)
+    """The events of both, row by row, the new ones after the old within a pair. Nothing is sorted."""
+    if new.times is None and old.times is not None:
+        new = replace(new, times=np.full(len(new), old.times.max(initial=EARLIEST)))
+    places = places_after(old.offsets, old.items, row_of_entries(new.offsets), new.items)
+    is_new = np.zeros(len(old) + len(new), bool)
+    is_new[places + np.arange(len(new))] = True
+    return _joined(old, new, old.offsets + new.offsets, partial(interleaved, is_new))
+
+
+def replaced(old: Events, rows: np.ndarray, new: Events) -> Events:
+    """`old`, with the rows of `new` in the place of some ascending rows."""
+    if len(rows) in (0, len(old.offsets) - 1):
+        return new if len(rows) else old
+    old_counts = np.diff(old.offsets)
+    counts, chosen = old_counts.copy(), np.zeros(len(old_counts), bool)
+    counts[rows], chosen[rows] = np.diff(new.offsets), True
+
+    def through_masks(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
+        return interleaved(chosen.repeat(counts), kept[~chosen.repeat(old_counts)], added)
+
+    def in_runs(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
+        runs = np.split(kept, old.offsets[np.column_stack([rows, rows + 1]).ravel()])
+        runs[1::2] = np.split(added, new.offsets[1:-1])
+        return np.concatenate(runs)
+
+    # Long runs copy several times faster than through a mask, but each costs a few microseconds.
+    return _joined(old, new, offsets_of(counts), in_runs if len(old) > 1000 * len(rows) else through_masks)
+
+
+def _joined(old: Events, new: Events, offsets: np.ndarray, join: Callable[..., np.ndarray]) -> Events:
+    """Join each column. Where only one has times, the other's events count as the earliest."""
     values = times = None
     if old.values is not None or new.values is not None:
-        values = _inserted(values_of(old), places, values_of(new))
+        values = join(values_of(old), values_of(new))
     if old.times is not None or new.times is not None:
-        earlier, later = _times(old, new)
-        times = _inserted(earlier, places, later)
-    return Events(offsets + new.offsets, _inserted(old.items, places, new.items), values, times)
+        times = join(
+            *(np.full(len(each), EARLIEST) if each.times is None else each.times for each in (old, new))
+        )
+    return Events(offsets, join(old.items, new.items), values, times)
 
 
-def _times(old: Events, new: Events) -> tuple[np.ndarray, np.ndarray]:
-    """Events without times keep their order of arrival: old ones before all others, new ones after."""
-    earliest = np.iinfo(np.int64).min
-    earlier = np.full(len(old), earliest) if old.times is None else old.times
-    return earlier, np.full(len(new), earlier.max(initial=earliest)) if new.times is None else new.times
-
-
-def _inserted(old: np.ndarray, places: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """`np.insert`, which copies through a mask; between few places, plain copies are several times faster."""
-    if len(new) * 1000 > len(old):
-        return np.insert(old.astype(np.result_type(old, new), copy=False), places, new)
-    kept = np.split(old, places)
-    return np.concatenate(
-        [kept[0], *(part for pair in zip(new[:, None], kept[1:], strict=True) for part in pair)]
-    )
+def interleaved(chosen: np.ndarray, others: np.ndarray, these: np.ndarray) -> np.ndarray:
+    """`these` where `chosen` is true, and the `others` in between."""
+    both = np.empty(len(chosen), np.result_type(others, these))
+    both[chosen], both[~chosen] = these, others
+    return both

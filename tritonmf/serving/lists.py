@@ -15,9 +15,9 @@ from tritonmf.data.interactions import Interactions, as_interactions
 from tritonmf.protocols.scoring import NO_ITEM, NO_ITEMS, Exclusions, pack, unpack
 from tritonmf.serving import history
 from tritonmf.serving.arguments import any_unknown, check_unknown, checked_k, id_list, recode, rows_of
+from tritonmf.serving.audience import Audience
 from tritonmf.serving.recommendations import Recommendations
-from tritonmf.serving.scorer import Scorer, Shelf, user_offsets
-from tritonmf.serving.state import Fitted
+from tritonmf.serving.scorer import Scorer, Shelf
 
 # A batch has at most this many queries, and this many listed items unless one list is longer.
 MOST_QUERIES = 1 << 15
@@ -168,12 +168,12 @@ def _best_offered(shelf: Shelf, vectors: np.ndarray, k: int, excluded: Exclusion
 
 
 class BestItems(Search):
-    """The lists of `audience`, which is the scorer's model or has folded-in users in the place of its own."""
+    """The lists of `audience`, which is the scorer's own or has been folded in."""
 
     def __init__(
         self,
         scorer: Scorer,
-        audience: Fitted,
+        audience: Audience,
         queries: Queries,
         k: int,
         exclude_seen: bool = True,
@@ -181,18 +181,16 @@ class BestItems(Search):
         exclude: Any = None,
         unknown: str = "error",
     ) -> None:
-        super().__init__(queries, k, audience.items, "item", candidates, exclude, unknown)
+        super().__init__(queries, k, scorer.base.items, "item", candidates, exclude, unknown)
         self.scorer, self.audience, self.exclude_seen = scorer, audience, exclude_seen
         self.shelf = self._narrowed(scorer.items)
 
     def lists(self, part: slice) -> Lists:
         rows, audience = self.queries.rows[part], self.audience
-        vectors = audience.user_factors.take(rows, axis=0)
-        if any_unknown(rows):
-            vectors[rows < 0] = 0
-        if not audience.objective.implicit:
+        vectors = audience.vectors(rows)
+        if not audience.base.objective.implicit:
             counts, scores, items = self._unseen(self.shelf, vectors, part)
-            return Lists(counts, scores + user_offsets(audience, rows).repeat(counts), items)
+            return Lists(counts, scores + audience.offsets(rows).repeat(counts), items)
         if np.count_nonzero(vectors[:, 0]) == len(rows) or (warm := vectors.any(axis=1)).all():
             return self._unseen(self.shelf, vectors, part)
         # A zero vector ties every item, so popularity decides. A known user's scores stay at zero.
@@ -208,20 +206,16 @@ class BestItems(Search):
     def _unseen(self, shelf: Shelf, vectors: np.ndarray, part: slice | np.ndarray) -> Lists:
         if not self.exclude_seen:
             return self._ranked(shelf, vectors, part, np.zeros(len(vectors) + 1, np.int64), NO_ITEMS)
-        events = self.audience.events
-        offsets, places = history.spans(events.offsets, self.queries.rows[part])
-        return self._ranked(shelf, vectors, part, offsets, events.items[places])
+        return self._ranked(shelf, vectors, part, *self.audience.seen(self.queries.rows[part]))
 
 
 def _interleaved(chosen: np.ndarray, these: Lists, others: Lists) -> Lists:
     """`these` lists where `chosen` is true, and the `others` in between."""
-    counts = np.empty(len(chosen), np.int64)
-    counts[chosen], counts[~chosen] = these.counts, others.counts
+    counts = history.interleaved(chosen, np.asarray(others.counts), np.asarray(these.counts))
     mask = chosen.repeat(counts)
-    lists = Lists(counts, np.empty(len(mask), np.float32), np.empty(len(mask), np.int32))
-    lists.scores[mask], lists.scores[~mask] = these.scores, others.scores
-    lists.items[mask], lists.items[~mask] = these.items, others.items
-    return lists
+    return Lists(
+        counts, *(history.interleaved(mask, *pair) for pair in zip(others[1:], these[1:], strict=True))
+    )
 
 
 class Neighbours(Search):

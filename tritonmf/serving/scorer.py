@@ -9,10 +9,12 @@ import numpy as np
 
 from tritonmf.layout.catalog import norms_of
 from tritonmf.protocols.scoring import NO_ITEM, Catalog, Exclusions, Scoring
-from tritonmf.serving.arguments import any_unknown
+from tritonmf.serving.audience import Audience
 from tritonmf.serving.folding import RowSolver
 from tritonmf.serving.history import tally
 from tritonmf.serving.state import Fitted
+
+FEW_PAIRS = 1 << 12
 
 
 class Shelf:
@@ -48,36 +50,56 @@ class Shelf:
 
 
 class Scorer:
-    """It serves one `Fitted`, so nothing cached here goes stale. Threads may share it."""
+    """It serves one state of a model, so nothing cached here goes stale. Threads may share it."""
 
     def __init__(self, fitted: Fitted, scoring: Scoring) -> None:
-        self.fitted, self.scoring = fitted, scoring
+        self.audience, self.scoring = Audience(fitted), scoring
 
-    def successor(self, fitted: Fitted) -> Scorer:
-        """The scorer after an update. If no item changed, it keeps what was derived from the items alone."""
-        scorer = Scorer(fitted, self.scoring)
-        if fitted.item_factors is self.fitted.item_factors and len(self.fitted.events):
+    @property
+    def fitted(self) -> Fitted:
+        """The whole model. The first use after an update copies its tables."""
+        return self.audience.whole
+
+    @property
+    def base(self) -> Fitted:
+        """The items and settings, at no cost. Its users may be out of date."""
+        return self.audience.base
+
+    @property
+    def _has_history(self) -> bool:
+        return len(self.base.events) > 0 or self.audience.changed is not None
+
+    def successor(self, audience: Audience) -> Scorer:
+        """The scorer after an update that changed no item. It keeps what was derived from the items alone."""
+        scorer = Scorer(audience.base, self.scoring)
+        scorer.audience = audience
+        if self._has_history:
             kept = ("empty_items", "items", "item_directions", "user_solver")
             vars(scorer).update({name: vars(self)[name] for name in kept if name in vars(self)})
         return scorer
 
     def predict(self, users: np.ndarray, items: np.ndarray, clip: bool) -> np.ndarray:
         """The score of each pair of rows. Where either is -1, it is the baseline's."""
-        fitted = self.fitted
+        base = self.base
         known_users, known_items = users >= 0, items >= 0
         known = known_users & known_items
         chosen = slice(None) if known.all() else known
         scores = np.zeros(len(users), np.float32)
-        scores[chosen] = self.scoring.pairs(
-            self._placed_users, self.items.placed, users[chosen], items[chosen]
-        )
-        if not fitted.objective.implicit:
-            scores += fitted.item_biases[items] * known_items
-            scores += user_offsets(fitted, users)
+        scores[chosen] = self._products(users[chosen], items[chosen])
+        if not base.objective.implicit:
+            scores += base.item_biases[items] * known_items
+            scores += self.audience.offsets(users)
         elif not known_users.all():
             strangers = known_items & ~known_users
             scores[strangers] = self.popular.biases[items[strangers]]
-        return scores.clip(*fitted.value_range, out=scores) if clip and fitted.value_range else scores
+        return scores.clip(*base.value_range, out=scores) if clip and base.value_range else scores
+
+    def _products(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """A few users bring their own vectors, so that the whole table is neither merged nor placed."""
+        if len(users) > min(FEW_PAIRS, len(self.audience.ids) // 2):
+            return self.scoring.pairs(self._placed_users, self.items.placed, users, items)
+        vectors = self.scoring.place(self.audience.vectors(users))
+        return self.scoring.pairs(vectors, self.items.placed, np.arange(len(users)), items)
 
     @cached_property
     def _placed_users(self) -> Any:
@@ -86,19 +108,19 @@ class Scorer:
     @cached_property
     def empty_items(self) -> np.ndarray:
         """True for an item that the model knows nothing about: no entries, a zero vector and no bias."""
-        fitted = self.fitted
-        empty = (fitted.item_factors[:, 0] == 0) & (fitted.item_biases == 0)
-        empty[empty] = ~fitted.item_factors[empty].any(axis=1)
+        base = self.base
+        empty = (base.item_factors[:, 0] == 0) & (base.item_biases == 0)
+        empty[empty] = ~base.item_factors[empty].any(axis=1)
         if empty.any():
-            empty &= tally(fitted.events.items, len(empty)) == 0
+            empty &= tally(base.events.items, len(empty)) == 0
         return empty
 
     @cached_property
     def items(self) -> Shelf:
         """What `recommend` lists. An empty item's score of zero would outrank every negative one."""
-        fitted = self.fitted
-        listed = ~self.empty_items if len(fitted.events) else np.ones(len(fitted.items), bool)
-        return Shelf(self.scoring, fitted.item_factors, fitted.item_biases, _numbers(listed))
+        base = self.base
+        listed = ~self.empty_items if self._has_history else np.ones(len(base.items), bool)
+        return Shelf(self.scoring, base.item_factors, base.item_biases, _numbers(listed))
 
     @cached_property
     def popular(self) -> Shelf:
@@ -112,7 +134,7 @@ class Scorer:
 
     @cached_property
     def item_directions(self) -> Shelf:
-        return self._directions(self.fitted.item_factors)
+        return self._directions(self.base.item_factors)
 
     @cached_property
     def user_directions(self) -> Shelf:
@@ -126,15 +148,7 @@ class Scorer:
 
     @cached_property
     def user_solver(self) -> RowSolver:
-        return RowSolver(self.fitted, self.fitted.item_factors, self.fitted.item_biases)
-
-
-def user_offsets(fitted: Fitted, users: np.ndarray) -> np.ndarray:
-    """What a user adds to every rating: the mean, and the bias unless the row is -1."""
-    biases = fitted.user_biases.take(users)
-    if any_unknown(users):
-        biases[users < 0] = 0
-    return biases + float(fitted.objective.mean)
+        return RowSolver(self.base, self.base.item_factors, self.base.item_biases)
 
 
 def _numbers(mask: np.ndarray) -> np.ndarray:
