@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 
 from tritonmf.autotune.checking import ROW_ERROR, ReferenceCheck, Yardstick
-from tritonmf.autotune.problems import FIT_ITERATIONS, Problem, State
+from tritonmf.autotune.problems import FIT_ITERATIONS, Problem, State, objective_of
 from tritonmf.autotune.records import HEURISTIC, IN_FORCE, Params, Rejected, Setting, Trial
 from tritonmf.autotune.subjects import Samples, materialise
 from tritonmf.autotune.timing import Timer, warm_state
@@ -82,60 +84,58 @@ class Bench:
                 self._anchored(self._config(anchor))
 
     def check(self, trial: Trial) -> Trial:
-        """Hold a candidate to the reference, and no more."""
-        return self.run(trial, give_up_above=None)
+        """Hold a candidate to the reference."""
+        with self._trying(trial):
+            trial.error = self._reference.measure(self._config(trial.params))
+        return trial
 
-    def run(
-        self, trial: Trial, give_up_above: float | None = math.inf, contend_below: float = math.inf
-    ) -> Trial:
-        """Check a candidate and time it. If it is among the best, check it on the data as well."""
-        try:
-            with self._backend.session():
-                config = self._config(trial.params)
-                trial.error = self._reference.measure(config)
-                if give_up_above is not None:
-                    self._time(trial, config, give_up_above, contend_below)
-        except Exception as error:
-            if isinstance(error, Rejected):
-                trial.fail(error.cause, str(error))
-            else:
-                trial.fail(
-                    "wrong" if isinstance(error, FloatingPointError) else "error", describe_error(error)
-                )
-            self._anchor = (
-                self._anchor if self._anchor and asdict(self._anchor.config) != trial.params else None
-            )
+    def run(self, trial: Trial, give_up_above: float = math.inf) -> Trial:
+        """Check a candidate, and time it."""
+        if self.check(trial).state != "failed":
+            with self._trying(trial):
+                timer = self._timer(trial.params)
+                trial.timings = timer.measure(give_up_above)
+                trial.value = sum(trial.timings.values())
+                trial.state = "pruned" if trial.value > give_up_above else "complete"
+                if self._backend.hardware.backend == "triton":
+                    trial.kernel_timings = timer.measure_kernels()
+        return trial
+
+    def verify(self, trial: Trial) -> Trial:
+        """Check a contender on the data, whose rows are longer, and take the objective of a short fit."""
+        with self._trying(trial):
+            config, objective = self._config(trial.params), 0.0
+            anchor = self._anchored(config)
+            for name, problem in self._problems.items():
+                if config != anchor.config:
+                    anchor.yardsticks[name].measure(problem, config)
+                solver = problem.solver(config)
+                for iteration in range(FIT_ITERATIONS):
+                    solver.iterate(iteration)
+                objective += objective_of(solver)
+            if not math.isfinite(objective):
+                raise Rejected("wrong", f"the objective is {objective}")
+            trial.objective = objective
         return trial
 
     def time(self, params: Params) -> float:
         """Another timing of a candidate that has passed."""
-        config = self._config(params)
         with self._backend.session():
-            return sum(Timer(self._problems, self._anchored(config).states, config).measure().values())
+            return sum(self._timer(params).measure().values())
 
-    def _time(self, trial: Trial, config: KernelConfig, give_up_above: float, contend_below: float) -> None:
-        anchor = self._anchored(config)
-        timer = Timer(self._problems, anchor.states, config)
-        trial.timings = timer.measure(give_up_above)
-        trial.value = sum(trial.timings.values())
-        if self._backend.hardware.backend == "triton":
-            trial.kernel_timings = timer.measure_kernels()
-        del timer
-        if trial.value > give_up_above:
-            trial.state = "pruned"
-        elif trial.value < contend_below:
-            trial.objective = sum(self._fit(name, config, anchor) for name in self._problems)
+    @contextmanager
+    def _trying(self, trial: Trial) -> Iterator[None]:
+        try:
+            with self._backend.session():
+                yield
+        except Rejected as rejection:
+            trial.fail(rejection.cause, str(rejection))
+        except Exception as error:
+            trial.fail("wrong" if isinstance(error, FloatingPointError) else "error", describe_error(error))
 
-    def _fit(self, sample: str, config: KernelConfig, anchor: _Anchor) -> float:
-        """The objective of a short fit, run as a real one is. The data's long rows are checked on the way."""
-        problem = self._problems[sample]
-        solver = problem.solver(config)
-        for iteration in range(FIT_ITERATIONS):
-            solver.iterate(iteration)
-        objective = problem.loss(solver.state())
-        if config != anchor.config:
-            anchor.yardsticks[sample].measure(problem, config)
-        return objective
+    def _timer(self, params: Params) -> Timer:
+        config = self._config(params)
+        return Timer(self._problems, self._anchored(config).states, config)
 
     def _anchored(self, config: KernelConfig) -> _Anchor:
         if self._anchor is None:

@@ -9,10 +9,11 @@ the trusted objective there, and row by row on a matrix in which no two entries 
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from tritonmf.autotune.problems import Problem, State
+from tritonmf.autotune.problems import Problem, State, objective_of
 from tritonmf.autotune.records import OBJECTIVE_MARGIN, Rejected
 from tritonmf.autotune.samples import diagonal, staircase
 from tritonmf.autotune.watching import watched
@@ -47,48 +48,58 @@ class Yardstick:
     def __init__(
         self, name: str, trusted: Problem, config: KernelConfig, row_error: float, start: State | None = None
     ) -> None:
-        self._name, self._trusted, self._tolerance = name, trusted, row_error / CG_SAFETY
+        self._name, self._tolerance = name, row_error / CG_SAFETY
         solver = trusted.solver(config, watched(trusted.backend, self._tolerance))
         self._states = [start or solver.state()]
-        for name in solver.phases(0):
+        solver.restore(self._states[0])
+        opening_loss = objective_of(solver)
+        for phase in solver.phases(0):
             solver.restore(self._states[-1])
-            solver.phases(0)[name]()
+            solver.phases(0)[phase]()
             self._states.append(solver.state())
+        self._loss = objective_of(solver)
+        self._scores = [_scores(state) for state in self._states[1:]]
+        self._movers = [_movers(*states) for states in pairwise(self._states)]
         reordered = replace(config, reorder="both" if config.reorder == "none" else "none")
-        spread = self._worst_row(self._run(trusted, reordered, reseed=1))
+        spread = self._worst_row(self._run(trusted, reordered, reseed=1)[0])
         self._allowed_error = max(row_error, SPREADS * spread)
         self.order_matters = spread > ORDER_MATTERS
-        self._loss = trusted.loss(self._states[-1])
-        gain = abs(trusted.loss(self._states[0]) - self._loss) if self.order_matters else 0.0
-        self._allowed_loss = self._loss * (1 + OBJECTIVE_MARGIN) + SHORTFALL * gain
+        shortfall = SHORTFALL * abs(opening_loss - self._loss) if self.order_matters else 0.0
+        self._allowed_loss = self._loss * (1 + OBJECTIVE_MARGIN) + shortfall
 
     def measure(self, problem: Problem, config: KernelConfig) -> float:
         """The worst row's relative error. Raises `Rejected` if the configuration is wrong."""
-        results = self._run(problem, config)
+        results, loss = self._run(problem, config)
         error = self._worst_row(results)
         if not error <= self._allowed_error:
             limit = f"{self._allowed_error:.1e} is allowed"
             raise Rejected("wrong", f"a row differs from {self._name} by {error:.1e}, and {limit}")
-        if still := sum(map(_stood_still, self._states, results, self._states[1:])):
+        still = sum(
+            int((moving & (result[name] == start[name]).all(axis=1)).sum())
+            for start, result, movers in zip(self._states, results, self._movers, strict=False)
+            for name, moving in movers.items()
+        )
+        if still:
             raise Rejected("wrong", f"{still:,} rows were left as they started, unlike in {self._name}")
-        if (loss := self._trusted.loss(results[-1])) > self._allowed_loss > 0:
+        if loss > self._allowed_loss > 0:
             raise Rejected(
                 "wrong", f"the objective is {loss / self._loss - 1:.2%} above that of {self._name}"
             )
         return error
 
-    def _run(self, problem: Problem, config: KernelConfig, reseed: int = 0) -> list[State]:
+    def _run(self, problem: Problem, config: KernelConfig, reseed: int = 0) -> tuple[list[State], float]:
+        """The state after each phase, and the loss after the last."""
         solver, results = problem.solver(config, watched(problem.backend, self._tolerance), reseed), []
-        for name, state in zip(solver.phases(0), self._states, strict=False):
+        for phase, state in zip(solver.phases(0), self._states, strict=False):
             solver.restore(state)
-            solver.phases(0)[name]()
+            solver.phases(0)[phase]()
             results.append(solver.state())
-        return results
+        return results, objective_of(solver)
 
     def _worst_row(self, results: list[State]) -> float:
         errors = []
-        for result, trusted in zip(results, self._states[1:], strict=True):
-            for found, expected in zip(_scores(result), _scores(trusted), strict=True):
+        for result, trusted in zip(results, self._scores, strict=True):
+            for found, expected in zip(_scores(result), trusted, strict=True):
                 sizes = np.linalg.norm(expected, axis=1)
                 # A row near zero is judged against the usual size of a row.
                 scales = np.maximum(sizes, max(np.sqrt(np.mean(sizes**2)), 1e-6))
@@ -96,14 +107,13 @@ class Yardstick:
         return float(np.max(errors))
 
 
-def _stood_still(start: State, found: State, expected: State) -> int:
-    """The rows that should have moved far, and that are bit for bit where they began."""
-    still = 0
+def _movers(start: State, end: State) -> dict[str, np.ndarray]:
+    """For each side, the rows that move too far for any right kernel to leave them bit for bit."""
+    movers = {}
     for name in ("user_factors", "item_factors"):
-        moves = np.linalg.norm(expected[name] - start[name], axis=1)
-        far = moves > max(0.5 * moves.mean(), 0.01 * np.linalg.norm(start[name], axis=1).mean())
-        still += int((far & (found[name] == start[name]).all(axis=1) & start[name].any(axis=1)).sum())
-    return still
+        sizes, moves = (np.linalg.norm(table, axis=1) for table in (start[name], end[name] - start[name]))
+        movers[name] = (sizes > 0) & (moves > max(0.5 * moves.mean(), 0.01 * sizes.mean()))
+    return movers
 
 
 def _scores(state: State) -> list[np.ndarray]:

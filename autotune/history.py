@@ -150,7 +150,8 @@ def _apply(run: Run, event: Record) -> None:
         run.cases.append(CaseLog(event))
     elif kind == "trial":
         known = {field.name: event[field.name] for field in fields(Trial) if field.name in event}
-        run.cases[-1].trials.append(Trial(**known))
+        # A trial is logged again if it is checked on the data after others have run.
+        run.cases[-1].trials[event.number : event.number + 1] = [Trial(**known)]
     elif kind == "result":
         run.cases[-1].result = Record(label=run.cases[-1].about.label, **event)
     elif kind == "end":

@@ -184,7 +184,9 @@ class _Hunt:
             return trial
         trial.state, trial.detail = "complete", None
         self._durations.append(time.monotonic() - began - plan.compile_seconds)
-        self.usual_rate = plan.get("learning_rate") if first else self.usual_rate
+        if first:
+            self.usual_rate = plan.get("learning_rate")
+            self._last_fit_seconds += LAST_FIT_RATIO * plan.setup_seconds
         study.tell(asked, trial.value)
         return trial
 

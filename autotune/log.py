@@ -85,7 +85,7 @@ class RunLog:
         self._event("case", label=label, **description)
 
     def trial(self, trial: Trial) -> None:
-        trial.elapsed = self.elapsed
+        trial.elapsed = trial.elapsed or self.elapsed
         self._event("trial", **asdict(trial))
 
     def result(self, **result: Any) -> None:

@@ -82,10 +82,14 @@ class Proposer:
             return None
         parts = [_parts(trial) for trial in timed.values()]
         model = PartModel(self._grid.axes, np.array(list(timed)), parts)
+        # Spills and other failures follow the fields too. A point that is sure to fail counts double.
+        ended = {point: trial for point, trial in self._tried.items() if trial}
+        outcomes = [{"risk": 2.0 if trial.cause else 1.0} for trial in ended.values()]
+        risk = PartModel(self._grid.axes, np.array(list(ended)), outcomes)
         point, predicted, found = next(iter(timed)), math.inf, None
         while choices := [other for other in self._grid.variations(point) if other not in self._tried]:
             choices = [choices[at] for at in self._random.permutation(len(choices))]
-            seconds = model.predict(np.array(choices))
+            seconds = model.predict(np.array(choices)) * risk.predict(np.array(choices))
             if seconds.min() >= predicted:
                 break
             found = point = choices[seconds.argmin()]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from tritonmf.autotune.history import Run, load_run, newest_first
 from tritonmf.autotune.log import RunLog, versions
 from tritonmf.autotune.records import Setting, Trial
+from tritonmf.autotune.trials import seconds_of
 from tritonmf.autotune.worker import Worker, WorkerLost
 from tritonmf.configs.case import Hardware
 from tritonmf.configs.entries import Entry, Key, source_hash
@@ -154,8 +155,10 @@ class _Session:
 
             def record(trial: Trial) -> None:
                 self.log.trial(trial)
-                best = {"best ms": 1000 * (study.contenders[0].value or 0)} if study.contenders else {}
-                show(Record(iteration=int(time.monotonic() - began), trials=len(study.trials), **best))
+                best = (
+                    {"best ms": 1000 * seconds_of(leaders[0])} if (leaders := study.runner.verified) else {}
+                )
+                show(Record(iteration=int(time.monotonic() - began), trials=len(study.runner.trials), **best))
 
             study = CaseStudy(self.worker, setting, began + seconds, deadline, record)
             try:
