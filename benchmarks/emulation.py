@@ -1,4 +1,4 @@
-"""`python -m benchmarks.emulation`: Hogwild's convergence with 60,000 samples in flight, and with 16-bit rows.
+"""`python -m benchmarks.emulation`: Hogwild with 60,000 samples in flight, and with 16-bit rows.
 
 The interpreter runs one program after another and so shows no races. Here the Triton launcher chooses the
 grid as it would on a GPU, and torch stands in for the kernel: all the samples in flight read the tables

@@ -19,9 +19,10 @@ from tritonmf.solvers.base import Solver, Task
 from tritonmf.solvers.rates import RateRule
 from tritonmf.solvers.values import carried_mean, over_values
 
-# Factors start within spread / √rank of their centre. From a small start the strongest directions grow first
-# and noise last, which predicts better, if there are steps enough: spread = START / (rate · steps of a row).
-START, LEAST_SPREAD, MOST_SPREAD = 3.2, 0.03, 0.6
+# Factors start within this over √rank of their centre. From a smaller start the strongest directions grow
+# first and noise last, which predicts better, so it shrinks once rate × a row's steps passes AMPLE_STEPS.
+START_SPREAD = 0.6
+AMPLE_STEPS = 5
 
 # The loss steepens with a mean that the factors carry; past this many deviations the rate falls in step.
 STEEP_MEAN = 4
@@ -68,8 +69,9 @@ class SgdSolver(Solver):
 
         rank, profile = task.case.factors, task.case.profile
         steps = epochs * profile.entries / (profile.users + profile.items)
-        spread = min(max(START / (self._rate * steps), LEAST_SPREAD), MOST_SPREAD) / math.sqrt(rank)
-        centre = math.sqrt(abs(mean) / rank)
+        # Nonnegative factors have no such order, and need their distance from zero.
+        shrinking = 1 if task.case.nonnegative else min(max(self._rate * steps / AMPLE_STEPS, 1), epochs)
+        spread, centre = START_SPREAD / shrinking / math.sqrt(rank), math.sqrt(abs(mean) / rank)
         if task.case.nonnegative:
             centre = spread if mean <= 0 else max(centre, spread)
         self.users = self.new_side("user", self.kernels.stride, spread, centre)
