@@ -157,13 +157,13 @@ def _holds(items: np.ndarray, begin: int, end: int, item: int) -> bool:
 
 
 @helper
-def _key(score: float, item: int) -> int:
+def _key(score: float, item: int) -> Any:
     bits = np.int64(np.float32(score).view(np.int32))
     return (-(bits & 0x7FFFFFFF) if bits < 0 else bits) << 32 | (0xFFFFFFFF - item)
 
 
 @helper
-def _score_of(key: int) -> float:
+def _score_of(key: int) -> Any:
     magnitude = np.int32(abs(key >> 32)).view(np.float32)
     return -np.inf if key == NO_ITEM else -magnitude if key < 0 else magnitude
 
@@ -281,17 +281,18 @@ def _quantized(vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.nd
     """Panels of int8 for these rows, each row's scale, and the length of what it loses."""
     factors, step = vectors.shape[1], 8 * BLOCK
     panels = np.empty((len(rows) // LANES, factors, LANES), np.int8)
-    scales, errors = np.empty((2, len(panels), LANES), np.float32)
+    scales, errors = np.empty((2, len(rows)), np.float32)
 
     def quantize(chunk: int) -> None:
-        part = slice(chunk * step // LANES, (chunk + 1) * step // LANES)
-        y = vectors.take(rows[chunk * step : (chunk + 1) * step], axis=0).T.copy()
+        part = slice(chunk * step, (chunk + 1) * step)
+        y = vectors.take(rows[part], axis=0).T.copy()
         scale = np.maximum(np.abs(y).max(axis=0) / 127, TINY)
         y /= scale
         whole = np.rint(y)
         y -= whole
-        panels[part] = whole.astype(np.int8).reshape(factors, -1, LANES).swapaxes(0, 1)
-        scales[part].flat, errors[part].flat = scale, np.sqrt(np.einsum("ij,ij->j", y, y)) * scale
+        by_panel = whole.astype(np.int8).reshape(factors, -1, LANES).swapaxes(0, 1)
+        panels[part.start // LANES : part.stop // LANES] = by_panel
+        scales[part], errors[part] = scale, np.sqrt(np.einsum("ij,ij->j", y, y)) * scale
 
     run_chunks(quantize, -(-len(rows) // step))
-    return panels, scales.ravel(), errors.ravel()
+    return panels, scales, errors

@@ -191,7 +191,7 @@ class BestItems(Search):
         if not audience.base.objective.implicit:
             counts, scores, items = self._unseen(self.shelf, vectors, part)
             return Lists(counts, scores + audience.offsets(rows).repeat(counts), items)
-        if np.count_nonzero(vectors[:, 0]) == len(rows) or (warm := vectors.any(axis=1)).all():
+        if np.count_nonzero(vectors[:, 0]) == len(rows) or (warm := np.asarray(vectors.any(axis=1))).all():
             return self._unseen(self.shelf, vectors, part)
         # A zero vector ties every item, so popularity decides. A known user's scores stay at zero.
         places = np.arange(*part.indices(len(self.queries.rows)))
