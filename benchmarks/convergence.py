@@ -37,7 +37,7 @@ CONSTANTS = (0, 2, 6)
 PER_ENTRY = (0.02, 0.03, 0.045, 0.06, 0.09)
 BIAS_PENALTY = 3
 LIBMF_RATES = (0.05, 0.1, 0.2)
-LIBMF_BINS = (8, 20)
+LIBMF_BINS = 8  # faster than its default of 20, at the same RMSE
 
 # "The same RMSE" is each that LIBMF reaches within this share of its best.
 NEAR = 0.01
@@ -85,8 +85,8 @@ def search(data: RatingSet) -> dict[str, list[Settings]]:
     constants, penalties = ([float(f"{x * deviation:.3g}") for x in xs] for xs in (CONSTANTS, PER_ENTRY))
     grids: dict[str, list[Settings]] = {
         "LIBMF": [
-            {"regularization": penalty, "learning_rate": rate, "bins": bins}
-            for penalty, rate, bins in product(penalties, LIBMF_RATES, LIBMF_BINS)
+            {"regularization": penalty, "learning_rate": rate, "bins": LIBMF_BINS}
+            for penalty, rate in product(penalties, LIBMF_RATES)
         ],
         "SGD": [
             {"regularization": {"constant": constant, "per_entry": penalty, "bias": BIAS_PENALTY}}

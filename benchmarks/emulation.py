@@ -88,7 +88,7 @@ def _add_in_turn(table: Tensor, rows: Tensor, changes: Tensor) -> None:
 
 def main() -> None:
     results = {}
-    for name in ("ml-latest-small", "jester", "netflix 3M"):
+    for name in ("ml-latest-small", "jester", "ml-20m 1M"):
         train, test = sets.load(name, implicit=False)
         results[name] = {
             "cpu": {"rmse": tmf.SGD(device="cpu").fit(train).evaluate(test)["rmse"]},

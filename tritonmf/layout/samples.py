@@ -96,15 +96,18 @@ def wavefront(samples: Samples, seed: int, epoch: int) -> Tensor:
 
 
 def _lap(samples: Samples, random: np.random.Generator) -> Tensor:
-    """Each tile's number once, as [waves, workers, tiles of a block]: a random Latin square of blocks."""
+    """Each tile's number once, as [waves, workers, tiles of a block].
+
+    A wave is a diagonal of blocks, which keeps it even where users mostly rate the items of their own time.
+    """
     grid = samples.grid
-    starts, shifts, tiles = (
+    shifts, tiles = (
         torch.from_numpy(random.permutation(count)).to(samples.offsets.device)
-        for count in (grid.workers, grid.workers, grid.user_bands * grid.item_bands)
+        for count in (grid.workers, grid.user_bands * grid.item_bands)
     )
-    workers = torch.arange(grid.workers, device=starts.device)
+    workers = torch.arange(grid.workers, device=shifts.device)
     user_bands = workers[:, None] * grid.user_bands + tiles // grid.item_bands
-    item_bands = ((shifts[:, None] + starts) % grid.workers)[..., None] * grid.item_bands
+    item_bands = ((shifts[:, None] + workers) % grid.workers)[..., None] * grid.item_bands
     return user_bands * grid.shape[1] + item_bands + tiles % grid.item_bands
 
 
