@@ -79,13 +79,14 @@ class RowProblem:
             return Side(factors, normal(count) if case.biases else None)
 
         chosen = torch.cat([torch.randperm(columns, generator=generator)[:n].sort().values for n in lengths])
-        values = None if case.implicit else normal(len(chosen))
+        fixed = side(columns, torch.logspace(0, -2, case.factors, device=device) * 0.5)
+        # Ratings have a part that the factors explain. Pure noise has a solution near 0, and no relative error.
+        values = None if case.implicit else normal(len(chosen)) + 1 + 4 * fixed.factors[chosen, 0]
         if case.weighted:
             values = confidence ** uniform(len(chosen)) * (uniform(len(chosen)) - 0.1).sign()
         offsets = torch.tensor([0, *lengths], device=device).cumsum(0)
         rows = CompressedRows(offsets, chosen.int().to(device), values, columns)
 
-        fixed = side(columns, torch.logspace(0, -2, case.factors, device=device) * 0.5)
         spread = fixed.factors.square().mean(0)
         base = spread * columns * case.implicit
         base[case.factors :] = 1
@@ -110,7 +111,12 @@ class RowProblem:
     def error(self, found: Side | None = None) -> float:
         """The worst row's distance from the reference, as a share of its norm. NaN if any output is."""
         got, wanted = (_joined(side) for side in (found or self.solved(), self.expected()))
-        return float(((got - wanted).norm(dim=1) / wanted.norm(dim=1).clamp_min(1e-20)).max())
+        norms = wanted.norm(dim=1).clamp_min(1e-20)
+        if (
+            self.kernels.case.method == "subspace"
+        ):  # a step from the start, and as exact as the start is large
+            norms = norms.maximum(_joined(self.unknowns.start).norm(dim=1))
+        return float(((got - wanted).norm(dim=1) / norms).max())
 
 
 def _joined(side: Side) -> Tensor:

@@ -40,6 +40,14 @@ TARGETS: Mapping[str, Hardware] = MappingProxyType(
 )
 
 
+@dataclass
+class _Ring:
+    """A loop's buffers for one prefetched tile."""
+
+    spare: int = 0  # those that no prefetch has yet taken
+    in_use: bool = False
+
+
 class CompiledKernel:
     """What the compiler made of one launch."""
 
@@ -92,13 +100,20 @@ class CompiledKernel:
         that only if the tile feeds products alone. A tile that is also read into registers gets none, and is
         refilled at once. Neither the interpreter nor the compiler objects.
         """
-        code = self.stages["ttgir"]
-        views = dict(re.findall(r"(%\w+) = ttg\.memdesc_trans (%\w+)", code))
-        for wait in re.finditer(r"warp_group_dot_wait ([^{]*)\{pendings = [1-9]", code):
-            operands = {views.get(name, name) for name in re.findall(r"%\w+", wait[1])}
-            rest_of_loop = code[wait.end() :].partition("scf.yield")[0]
-            if operands & set(re.findall(r"async_copy_global_to_local %\w+, (%\w+)", rest_of_loop)):
-                return True
+        rings: dict[str, _Ring] = {}  # for each name of a ring of buffers, or of a view of one
+        for line in self.stages["ttgir"].splitlines():
+            if found := re.search(r"(%\w+) = ttg\.local_alloc : \(\) -> !ttg\.memdesc<(\d+)x", line):
+                rings[found[1]] = _Ring(spare=int(found[2]))
+            elif found := re.search(r"(%\w+) = ttg\.memdesc_(?:index|trans) (%\w+)", line):
+                rings[found[1]] = rings.get(found[2], _Ring())
+            elif found := re.search(r"warp_group_dot_wait (.*) \{pendings = [1-9]", line):
+                for name in found[1].split(", "):
+                    rings.get(name, _Ring()).in_use = True
+            elif found := re.search(r"async_copy_global_to_local %\w+, (%\w+)", line):
+                ring = rings.get(found[1], _Ring())
+                ring.spare -= 1
+                if ring.in_use and ring.spare < 0:
+                    return True
         return False
 
     @cached_property

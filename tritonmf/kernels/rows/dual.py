@@ -12,7 +12,7 @@ import triton.language as tl
 
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Solved
 from tritonmf.kernels.rows.gathering import add_product, gather, load_span, load_terms, load_vector
-from tritonmf.kernels.rows.solving import eliminate, load_diagonal, load_scalar, store_factors
+from tritonmf.kernels.rows.solving import eliminate, load_diagonal, load_scalar, store_factors, substitute
 
 
 @triton.jit
@@ -72,11 +72,15 @@ def solve_dual(
         roots = tl.sqrt(weights)
         right = roots * (targets - tl.sum(kernel * targets[None, :], 1))
         kernel = kernel * roots[:, None] * roots[None, :]
-    shares, shift = eliminate(kernel, tl.full([TILE], 1.0, tl.float32), right, roots, count, form)
+    lower, inverses, right, ones = eliminate(
+        kernel, tl.full([TILE], 1.0, tl.float32), right, roots, count, form
+    )
     if form.biases:
-        bias = tl.sum(shares, 0) / (load_scalar(solved.bias_penalties, row, 1.0) + tl.sum(shift, 0))
+        pivot = load_scalar(solved.bias_penalties, row, 1.0) + tl.sum(ones * inverses * ones, 0)
+        bias = tl.sum(ones * inverses * right, 0) / pivot
         tl.store(solved.out_biases + row, bias)
-        shares -= bias * shift
+        right -= bias * ones
+    shares = substitute(lower, inverses, right, count)
     if form.implicit:
         shares = targets + roots * shares
 

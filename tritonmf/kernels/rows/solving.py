@@ -27,7 +27,7 @@ def load_diagonal(
 def load_scalar(vector: tl.tensor, row: tl.tensor, absent: tl.constexpr) -> tl.tensor:
     """A row's bias or its penalty, in a model that may have none."""
     if vector is None:
-        return tl.full([], absent, tl.float32)
+        return tl.full(row.shape, absent, tl.float32)
     else:
         return tl.load(vector + row)
 
@@ -50,7 +50,8 @@ def store_row(solved: Solved, row: tl.tensor, x: tl.tensor, bias: tl.tensor, for
 
 @triton.jit
 def _inner(left: tl.tensor, right: tl.tensor, biases: tl.tensor, form: tl.constexpr) -> tl.tensor:
-    total = tl.sum(left * right, 0)
+    AXIS: tl.constexpr = len(left.shape) - 1
+    total = tl.sum(left * right, AXIS, keep_dims=AXIS == 1)
     if form.biases:
         total += biases
     return total
@@ -69,8 +70,10 @@ def conjugate_gradients(
     """Solve a row from its start, by the rule of `protocols.als.HalfStep`, and store it.
 
     `pull(operands, x, bias, TARGETS, form)` gives Σ (b − a·(y·x + bias))·(y, 1), with b = 0 unless TARGETS.
+    A span whose parts are [rows, 1] solves those rows side by side, each with its own steps and its own end.
     """
     row, _, _, length = span
+    SEVERAL: tl.constexpr = len(row.shape) > 0
     coordinates = tl.arange(0, form.width)
     diagonal = load_diagonal(fixed, solved, row, coordinates, form)
     bias_penalty = load_scalar(solved.bias_penalties, row, 1.0)
@@ -86,8 +89,10 @@ def conjugate_gradients(
     bias_residual -= bias_penalty * bias
     direction, bias_direction = residual * inverse, bias_residual * bias_inverse
     error = _inner(residual, direction, bias_residual * bias_direction, form)
-    left = tl.full([], form.steps, tl.int32)
-    while left > 0:
+    left = tl.full(row.shape, form.steps, tl.int32)
+    while (tl.max(left) if SEVERAL else left) > 0:
+        if SEVERAL:
+            error = tl.where(left > 0, error, 0.0)  # A row that has ended takes steps of zero.
         size = _inner(x * metric, x, bias * bias_metric * bias, form)
         left = tl.where(error > fixed.tolerance * fixed.tolerance * size, left - 1, 0)
         change, bias_change = pull(operands, direction, bias_direction, False, form)
@@ -115,9 +120,10 @@ def eliminate(
     size: tl.tensor,
     form: tl.constexpr,
 ) -> tl.tuple:
-    """(matrix + diag(diagonal))⁻¹ applied to `right` and, with biases, to `second`, by Gauss-Jordan.
+    """Factor matrix + diag(diagonal) as L·D·Lᵀ. Gives (L·D, D⁻¹, L⁻¹·right, L⁻¹·second), for `substitute`.
 
-    The matrix is symmetric, positive semidefinite, and zero past its first `size` rows.
+    The matrix is symmetric, positive semidefinite, and zero past its first `size` rows. `second` is used only
+    with biases. Gauss-Jordan would save the second pass, but leaves residuals of 1e-2 under tiny penalties.
     """
     index = tl.arange(0, matrix.shape[0])
     own = tl.sum(tl.where(index[:, None] == index[None, :], matrix, 0.0), 1)
@@ -127,13 +133,25 @@ def eliminate(
         here = index == place
         column = tl.sum(tl.where(here[None, :], matrix, 0.0), 1)
         pivots = tl.where(here, diagonal + tl.maximum(column, 0.0), pivots)
-        multiples = tl.where(here, 0.0, column) / tl.sum(tl.where(here, pivots, 0.0), 0)
-        # What remains is symmetric, so the column serves as the pivot's row.
-        matrix -= multiples[:, None] * tl.where(index > place, column, 0.0)[None, :]
+        below = tl.where(index > place, column, 0.0)
+        multiples = below * (1 / tl.sum(tl.where(here, pivots, 0.0), 0))
+        matrix -= multiples[:, None] * below[None, :]
         right -= multiples * tl.sum(tl.where(here, right, 0.0), 0)
         if form.biases:
             second -= multiples * tl.sum(tl.where(here, second, 0.0), 0)
-    return right / pivots, second / pivots
+    return matrix, 1 / pivots, right, second
+
+
+@triton.jit
+def substitute(lower: tl.tensor, inverses: tl.tensor, right: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """(D·Lᵀ)⁻¹·right, from what `eliminate` gives."""
+    index = tl.arange(0, lower.shape[0])
+    x = right * inverses
+    for done in range(1, size):
+        place = size - 1 - done
+        column = tl.sum(tl.where((index == place)[None, :], lower, 0.0), 1)
+        x -= tl.where(index == place, inverses, 0.0) * tl.sum(tl.where(index > place, column * x, 0.0), 0)
+    return x
 
 
 @triton.jit
@@ -143,13 +161,15 @@ def solve_exactly(
     """(x, bias), from a row's (gram, right, sums, total) in true units."""
     gram, right, sums, total = sums_of_row
     SIZE: tl.constexpr = min(form.rank, gram.shape[0])
-    x, shift = eliminate(gram, diagonal, right, sums, SIZE, form)
+    lower, inverses, right, sums = eliminate(gram, diagonal, right, sums, SIZE, form)
     bias = tl.zeros([], tl.float32)
     if form.biases:
-        pivot = tl.maximum(length - tl.sum(sums * shift, 0), 0.0) + tl.maximum(bias_penalty, _JITTER * length)
-        bias = (total - tl.sum(sums * x, 0)) / pivot
-        x -= bias * shift
-    return x, bias
+        pivot = tl.maximum(length - tl.sum(sums * inverses * sums, 0), 0.0)
+        bias = (total - tl.sum(sums * inverses * right, 0)) / (
+            pivot + tl.maximum(bias_penalty, _JITTER * length)
+        )
+        right -= bias * sums
+    return substitute(lower, inverses, right, SIZE), bias
 
 
 @triton.jit
