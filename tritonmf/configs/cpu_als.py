@@ -12,7 +12,7 @@ from tritonmf.configs.case import Case, Hardware
 @dataclass(frozen=True)
 class Config(KernelConfig):
     chunk_entries: int = 1 << 15  # the work that a thread takes at a time
-    prefetch_entries: int = 8  # how far ahead the gather asks for vectors; 0 for never
+    prefetch_entries: int = 32  # how far ahead the gather asks for vectors; 0 for never
 
     @classmethod
     def settle(cls, case: Case, hardware: Hardware, preset: str | None = None) -> Case:
@@ -33,7 +33,7 @@ class Config(KernelConfig):
         return {
             "reorder": tuple(STRATEGIES),
             "chunk_entries": [1 << power for power in range(10, 19)],
-            "prefetch_entries": (0, 4, 8, 16, 32),
+            "prefetch_entries": (0, 8, 16, 32, 64),
         }
 
     def check(self, case: Case, hardware: Hardware) -> None:
