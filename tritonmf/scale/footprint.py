@@ -116,7 +116,12 @@ def _for_als(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
 
 
 def _for_sgd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
-    return replace(plain, block=12, derived=12, arranging=24, orientations=1)
+    # Each row has its rates, and the shares and penalties that they are made from in each epoch.
+    samples = replace(plain, block=12, derived=12, orientations=1, table=plain.table + 32)
+    if hardware.backend == "cpu":
+        return samples
+    halves = plain.table // 2 if plain.case.precision == "float16" else 0
+    return replace(samples, arranging=28, table=samples.table + 4 + halves)
 
 
 def _for_ccd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:

@@ -108,19 +108,24 @@ class Load:
     def _gram_row(self) -> int:
         return self.footprint.gram_bytes(exchanged=self.divided is not None) + 2 * self.footprint.table
 
+    def _longest_uncut(self, far: tuple[str, ...], window_rows: int) -> int:
+        """The most entries of one row that a block must hold. Windows on the other side cut rows."""
+        operation = self.footprint.case.operation
+        if operation == "als" and far == SIDES:
+            return 1
+        return min(self.longest, window_rows) if operation == "sgd" and "item" in far else self.longest
+
     def _sizes(self, streamed: bool, far: tuple[str, ...], room: int) -> Sizes:
         footprint, largest = self.footprint, max(self.rows.values())
-        share = room // (1 + bool(far) + self._sums_grams(far))
+        # The parts' shares add up to more than the room, which `fitted_to` shrinks until they fit.
+        share = room // 4 if far else room
         entry = footprint.block + (8 + footprint.schedule_row) / ENTRIES_PER_ROW
         entries = min(int(share / (2 * entry)), MOST_STREAMED_ENTRIES) if streamed else room // 8
-        # Only ALS can sum a row's entries from several blocks, and it does so against a far side.
-        whole_rows = not (footprint.case.operation == "als" and far == SIDES)
-        entries = max(min(entries, self.entries), self.longest if whole_rows else self.processes, 1)
-
-        window = min(share // (2 * footprint.table) if far else room // (8 * footprint.table), largest)
+        window = min(room // (2 if far else 8) // footprint.table, largest)
         window = max(min(window, 4 * DENSE_BLOCK // footprint.table), LEAST_WINDOW_ROWS)
+        entries = max(min(entries, self.entries), self._longest_uncut(far, window), self.processes)
         summed = [OTHER[side] for side in (*far, self.divided) if side is not None]
-        grams = min(min(share, MOST_GRAM_BYTES) // self._gram_row(), entries)
+        grams = min(min(room // 2, MOST_GRAM_BYTES) // self._gram_row(), entries)
         grams = max(min(grams, max((self.rows[side] for side in summed), default=0)), self.processes)
         rows = max(min(entries // ENTRIES_PER_ROW, window if far else largest), 1)
         piece = (
