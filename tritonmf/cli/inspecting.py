@@ -63,9 +63,7 @@ def _print_memory(memory: dict[str, Any]) -> None:
 
 
 def _print_reuse(counts: list[dict[str, Any]]) -> None:
-    print(
-        "\nBy tile shape: entries per vector loaded, 1 without tiles (and entries per row of a tile)"
-    )
+    print("\nBy tile shape: entries per vector loaded, 1 without tiles (and entries per row of a tile)")
     for side in ("users", "items"):
         lines: dict[str, dict[str, str]] = {}
         for count in counts:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Self
 
-from tritonmf.configs.base import KernelConfig, Space
+from tritonmf.configs.base import Space
 from tritonmf.configs.case import Case, Hardware
+from tritonmf.configs.tiling import WHOLE_BAND, TileConfig
 from tritonmf.protocols.als import MOST_CG_STEPS, SUBSPACE_WIDTH
 
 # The widest Gram that one program's registers hold.
@@ -32,7 +33,7 @@ def is_wide(case: Case) -> bool:
 
 
 @dataclass(frozen=True)
-class Config(KernelConfig):
+class Config(TileConfig):
     """A row goes to the first that takes its length: dual, gathered, the main kernel, Grams in memory."""
 
     # The main kernel: fused; past 128 factors, CG that gathers at each step; or subspace.
@@ -97,7 +98,7 @@ class Config(KernelConfig):
             slab_warps=warps,
             slab_stages=stages,
             slab_register_cap=cap,
-        )
+        ).with_usual_tiles(case, hardware)
         if is_subspace(case):
             tile, warps, stages, _ = _gram_launch(case, hardware, SUBSPACE_WIDTH)
             return replace(config, tile_entries=tile, warps=warps, stages=stages, register_cap=0)
@@ -142,6 +143,7 @@ class Config(KernelConfig):
             space |= {"gathered_entries": _SHORT_LIMITS, "thread_elements": (16, 32, 64)}
         if len(_dual_limits(case)) > 1:
             space |= {"dual_entries": _dual_limits(case), "dual_chunk": _powers(16, min(width, 256))}
+        space |= usual.tile_space(case, hardware)
         return space | {
             "slab_entries": lengths,
             "slab_tile_entries": _GRAM_TILES,
@@ -151,10 +153,11 @@ class Config(KernelConfig):
 
     @classmethod
     def preset(cls, name: str, case: Case, hardware: Hardware) -> Self:
-        """Gates, Anzt, Kurzak and Dongarra (2015), and cuMF's approximate form (Tan et al., 2018).
+        """Gates, Anzt, Kurzak and Dongarra (2015), cuMF's approximate form (Tan et al., 2018), and BALS.
 
-        Both give each row one program and write its Gram to memory. Gates's then calls batched Cholesky;
-        cuMF's keeps the Grams in 16 bits and takes six CG steps.
+        The first two give each row one program and write its Gram to memory. Gates's then calls batched Cholesky;
+        cuMF's keeps the Grams in 16 bits and takes six CG steps. BALS (Chen et al., 2021) is Gates's
+        with the matrix sorted by count, and with shared loads for the bands that save a fifth of theirs.
         """
         by_rows = replace(
             cls.heuristic(case, hardware),
@@ -163,10 +166,20 @@ class Config(KernelConfig):
             long_entries=0,
             slab_entries=_UNCUT,
             batch_mib=1024,
+            tile_kernel="none",
+            l2_columns=0,
         )
         forms = {
             "gates": replace(by_rows, library_solve=True),
             "cumf": replace(by_rows, half_grams=True, cg_steps=6),
+            "bals": replace(
+                by_rows,
+                library_solve=True,
+                reorder="both",
+                tile_kernel="shared",
+                tile_width=WHOLE_BAND,
+                tile_reuse=1.25,
+            ),
         }
         if name not in forms:
             return super().preset(name, case, hardware)
@@ -175,6 +188,7 @@ class Config(KernelConfig):
 
     def check(self, case: Case, hardware: Hardware) -> None:
         super().check(case, hardware)
+        self.check_tiles(case)
         regathers = is_wide(case) and not is_subspace(case)
         self.require("tile_entries", _powers(1, 128) if regathers else _GRAM_TILES)
         self.require("slab_tile_entries", _GRAM_TILES)

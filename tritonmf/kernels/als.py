@@ -1,9 +1,12 @@
-"""The Triton launcher of `protocols/als.py`: each class of rows goes to its kernel in `kernels/rows/`."""
+"""The Triton launcher of `protocols/als.py`: each class of rows goes to its kernel in `kernels/rows/`.
+
+Tiles with enough reuse are taken out first, for the kernels in `kernels/tiles/`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,7 +22,9 @@ from tritonmf.kernels.rows.fused import solve_fused
 from tritonmf.kernels.rows.gram_free import solve_gathered, solve_regathered
 from tritonmf.kernels.rows.slabs import solve_partials, write_partials
 from tritonmf.kernels.rows.subspace import solve_subspace
+from tritonmf.kernels.tiles.launcher import TileKernels
 from tritonmf.layout.classes import ROW, Batch, classify, cut_into_batches, row_spans
+from tritonmf.layout.dispatch import TileBatch, TiledPart
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import MOST_CG_STEPS, SUBSPACE_WIDTH, HalfStep, Unknowns
 
@@ -42,6 +47,7 @@ class Schedule:
     empty: Tensor  # int64: the rows with no entries
     classes: tuple[Tensor, ...]  # spans, for each route
     batches: tuple[Batch, ...]  # the rows whose Grams go through memory
+    tiled: tuple[TiledPart, ...] = ()
 
     @property
     def entries(self) -> Entries:
@@ -60,18 +66,12 @@ class Kernels:
         self.routes = _routes(case, config)
         self.by_cholesky = config.library_solve or is_wide(case)
         size = case.factors + case.biases
-        self.gram_bytes = 4 * size * (size + 1)
-        self.capacity = max(1, (config.batch_mib << 20) // self.gram_bytes)  # Grams in a batch
-
-    def workspace_bytes(self, rows: int, entries: int) -> int:
-        """The most scratch memory that `solve_rows` or `accumulate_grams` takes for a block."""
-        copies = 3 if self.by_cholesky else 2  # partial Grams, their sums, and a factorization
-        return copies * self._most_grams(rows, entries) * self.gram_bytes + 4 * entries * is_subspace(
-            self.case
-        )
+        self.capacity = max(1, (config.batch_mib << 20) // (4 * size * (size + 1)))  # Grams in a batch
+        self.tiles = TileKernels(case, config, self.form, self.capacity)
 
     def schedule(self, rows: CompressedRows) -> Schedule:
-        return self.schedule_spans(rows, row_spans(rows))
+        tiled, rest = self.tiles.take(rows, row_spans(rows))
+        return replace(self.schedule_spans(rows, rest), tiled=tiled)
 
     def schedule_spans(self, rows: CompressedRows, spans: Tensor) -> Schedule:
         """The schedule of some of a block's rows."""
@@ -86,13 +86,14 @@ class Kernels:
 
     def solve_rows(self, schedule: Schedule, staged: Fixed, unknowns: Unknowns) -> None:
         solved = Solved.of(unknowns)
+        for part in schedule.tiled:  # First, since a band may hold rows that are empty.
+            self.tiles.solve_whole(part, schedule.entries, staged, solved)
+        for groups, partials in self._partials(schedule, staged, self.config.half_grams):
+            self.solve_partials(groups, partials, staged, solved)
+            del partials  # before the next batch's are made
         for table in (solved.out, solved.out_biases):
             if table is not None:
                 table.index_fill_(0, schedule.empty, 0)
-        for batch in schedule.batches:
-            partials = self.write_partials(batch.slabs, schedule.entries, staged, self.config.half_grams)
-            self.solve_partials(batch.groups, partials, staged, solved)
-            del partials  # before the next batch's are made
         for route, spans in zip(self.routes, schedule.classes, strict=True):
             arguments = [spans, schedule.entries, staged, solved]
             if route.kernel is solve_subspace:
@@ -100,20 +101,28 @@ class Kernels:
             launch(route.kernel, (len(spans),), *arguments, self.form, **route.options)
 
     def accumulate_grams(self, schedule: Schedule, staged: Fixed, grams: Tensor, right: Tensor) -> None:
-        for groups, slabs in self._all_batches(schedule):
-            partials = sum_groups(self.write_partials(slabs, schedule.entries, staged), groups)
+        batched = replace(schedule, batches=(*schedule.batches, *self._uncut(schedule)))
+        for groups, partials in self._partials(batched, staged):
+            partials = sum_groups(partials, groups)
             grams.index_add_(0, groups[:, ROW], partials.grams)
             right.index_add_(0, groups[:, ROW], partials.right)
             del partials
 
     def write_partials(self, slabs: Tensor, entries: Entries, staged: Fixed, half: bool = False) -> Partials:
         """A partial Gram for each slab."""
-        config, block = self.config, min(self.form.width, WIDEST_GRAM)
         partials = Partials.empty(len(slabs), self.form, slabs.device, half)
+        self._write_slabs(slabs, None, entries, staged, partials)
+        return partials
+
+    def _write_slabs(
+        self, slabs: Tensor, slots: Tensor | None, entries: Entries, staged: Fixed, partials: Partials
+    ) -> None:
+        config, block = self.config, min(self.form.width, WIDEST_GRAM)
         launch(
             write_partials,
             (len(slabs) * (-(-self.form.rank // block)) ** 2,),
             slabs,
+            slots,
             entries,
             staged,
             partials,
@@ -124,7 +133,6 @@ class Kernels:
             num_stages=config.slab_stages,
             maxnreg=config.slab_register_cap,
         )
-        return partials
 
     def solve_partials(self, groups: Tensor, partials: Partials, staged: Fixed, solved: Solved) -> None:
         """Sum and solve rows. `groups` gives each row's span of `partials`, and covers them in order."""
@@ -134,14 +142,27 @@ class Kernels:
             options = {"num_warps": self.config.slab_warps, "num_stages": 1}
             launch(solve_partials, (len(groups),), groups, partials, staged, solved, self.form, **options)
 
-    def _all_batches(self, schedule: Schedule) -> Iterator[tuple[Tensor, Tensor]]:
-        """(groups, slabs) for every row that has entries. A row that is not cut is its own slab."""
+    def _partials(
+        self, schedule: Schedule, staged: Fixed, half: bool = False
+    ) -> Iterator[tuple[Tensor, Partials]]:
+        """(groups, partial Grams) for each batch, written as it is asked for."""
+
+        def of_tiles(part: TiledPart, batch: TileBatch) -> Partials:
+            partials = Partials.empty(batch.size, self.form, batch.groups.device, half)
+            self.tiles.write_partials(part, batch, schedule.entries, staged, partials)
+            self._write_slabs(batch.slabs, batch.slab_slots, schedule.entries, staged, partials)
+            return partials
+
+        for part in schedule.tiled:
+            yield from ((batch.groups, of_tiles(part, batch)) for batch in part.batches)
         for batch in schedule.batches:
-            yield batch.groups, batch.slabs
+            yield batch.groups, self.write_partials(batch.slabs, schedule.entries, staged, half)
+
+    def _uncut(self, schedule: Schedule) -> list[Batch]:
+        """The rows that kernels would solve whole, each as its own slab."""
+        whole = [*schedule.classes, *(spans for part in schedule.tiled for spans in part.whole_rows())]
         step = self._most_grams(schedule.rows.row_count, schedule.rows.entry_count)
-        for spans in filter(len, schedule.classes):
-            for part in spans.split(step):
-                yield part, part
+        return [Batch(some, some) for spans in filter(len, whole) for some in spans.split(step)]
 
     def _most_grams(self, rows: int, entries: int) -> int:
         """A bound on the slabs of one batch. Its floor bounds the launches of `accumulate_grams`."""

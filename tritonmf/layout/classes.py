@@ -46,6 +46,17 @@ def classify(spans: Tensor, limits: Sequence[int]) -> list[Tensor]:
     return list(spans[order].split(classes.bincount(minlength=len(limits) + 1).tolist()))
 
 
+def cut_into_slabs(spans: Tensor, pieces: Tensor) -> Tensor:
+    """Cut each span into its number of even pieces."""
+    owners = torch.repeat_interleave(pieces)
+    slabs, shares = spans[owners], pieces[owners]
+    places = torch.arange(len(slabs), device=spans.device) - (pieces.cumsum(0) - pieces)[owners]
+    begins, ends = slabs[:, COUNT] * places // shares, slabs[:, COUNT] * (places + 1) // shares
+    slabs[:, FIRST] += begins
+    slabs[:, COUNT] = ends - begins
+    return slabs
+
+
 def cut_into_batches(spans: Tensor, slab_entries: int, capacity: int) -> tuple[Batch, ...]:
     """Cut rows into even slabs of up to `slab_entries`, and batch them by up to `capacity` slabs.
 
@@ -53,13 +64,7 @@ def cut_into_batches(spans: Tensor, slab_entries: int, capacity: int) -> tuple[B
     """
     pieces = ((spans[:, COUNT] + slab_entries - 1) // slab_entries).clamp(1, capacity)
     firsts = pieces.cumsum(0) - pieces
-    owners = torch.repeat_interleave(pieces)
-    slabs, shares = spans[owners], pieces[owners]
-    places = torch.arange(len(slabs), device=spans.device) - firsts[owners]
-    begins, ends = slabs[:, COUNT] * places // shares, slabs[:, COUNT] * (places + 1) // shares
-    slabs[:, FIRST] += begins
-    slabs[:, COUNT] = ends - begins
-
+    slabs = cut_into_slabs(spans, pieces)
     bounds = np.append(firsts.cpu().numpy(), len(slabs))
     batches, first = [], 0
     while first < len(spans):

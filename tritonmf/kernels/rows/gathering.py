@@ -112,92 +112,109 @@ def join_targets(products: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _sum_in_registers(
-    entries: Entries,
-    fixed: Fixed,
-    span: tl.tuple,
-    down: tl.tensor,
-    across: tl.tensor,
-    predictions: tl.tensor,
-    form: tl.constexpr,
-    TILE: tl.constexpr,
-) -> tl.tuple:
-    row, first, count, _ = span
-    SIZE: tl.constexpr = down.shape[0]
-    unit = root_unit(entries, fixed, row, form)
+def empty_sums(fixed: Fixed, form: tl.constexpr, TILE: tl.constexpr, SIZE: tl.constexpr) -> tl.tuple:
+    """A row's running sums, reduced after the loop: inside it, that would cost a barrier for each tile."""
     gram = tl.zeros([SIZE, SIZE], tl.float32)
-    # Reduced after the loop: inside it, a reduction would cost a barrier for each tile.
-    right = tl.zeros([TILE, SIZE], tl.float32)
-    sums = tl.zeros([TILE, SIZE], tl.float32)
-    total = tl.zeros([TILE], tl.float32)
-    for done in range(0, count, TILE):
-        lanes = done + tl.arange(0, TILE)
-        valid = lanes < count
-        columns, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
-        y = gather(fixed, columns, valid, down, form)
-        z = y
-        if form.weighted:
-            roots = scaled_roots(weights, unit, fixed)
-            z = y * roots[:, None]
-            right += y.to(tl.float32) * targets[:, None]
-            targets *= roots.to(tl.float32) * (unit * unit)
-        elif form.implicit:
-            targets *= weights + 1
-        if predictions is not None:
-            targets -= unit * tl.load(predictions + first + lanes, valid, 0.0)
-        right += z.to(tl.float32) * targets[:, None]
-        if form.biases:
-            sums += y.to(tl.float32)
-            total += targets
-        other = z
-        if across is not None:
-            other = gather(fixed, columns, valid, across, form)
-            if form.weighted:
-                other *= roots[:, None]
-        gram = add_product(tl.trans(z), other, gram)
-    return gram, tl.sum(right, 0), tl.sum(sums, 0), tl.sum(total, 0)
+    # Weights bring the tile into registers, and so does float32, which is multiplied there.
+    if form.weighted or fixed.table.dtype.element_ty == tl.float32:
+        right = tl.zeros([TILE, SIZE], tl.float32)
+        return gram, right, right, tl.zeros([TILE], tl.float32)
+    else:
+        return gram, tl.zeros([SIZE, 16], tl.float32), tl.zeros([16, TILE], tl.float32)
 
 
 @triton.jit
-def _sum_by_products(
-    entries: Entries,
+def _add_in_registers(
+    running: tl.tuple,
+    tile: tl.tuple,
+    other: tl.tensor,
+    predicted: tl.tensor,
+    unit: tl.tensor,
     fixed: Fixed,
-    span: tl.tuple,
-    down: tl.tensor,
-    across: tl.tensor,
-    predictions: tl.tensor,
     form: tl.constexpr,
-    TILE: tl.constexpr,
+) -> tl.tuple:
+    gram, right, sums, total = running
+    y, weights, targets = tile
+    z = y
+    if form.weighted:
+        roots = scaled_roots(weights, unit, fixed)
+        z = y * roots[:, None]
+        right += y.to(tl.float32) * targets[:, None]
+        targets *= roots.to(tl.float32) * (unit * unit)
+        if other is not None:
+            other *= roots[:, None]
+    elif form.implicit:
+        targets *= weights + 1
+    if predicted is not None:
+        targets -= unit * predicted
+    right += z.to(tl.float32) * targets[:, None]
+    if form.biases:
+        sums += y.to(tl.float32)
+        total += targets
+    return add_product(tl.trans(z), z if other is None else other, gram), right, sums, total
+
+
+@triton.jit
+def _target_unit(fixed: Fixed, form: tl.constexpr) -> tl.tensor:
+    """Implicit targets enter products in units of the confidence, which may be far past float16's range."""
+    return tl.abs(tl.cast(fixed.confidence if form.implicit else 1.0, tl.float32))
+
+
+@triton.jit
+def _add_by_products(
+    running: tl.tuple,
+    tile: tl.tuple,
+    other: tl.tensor,
+    predicted: tl.tensor,
+    unit: tl.tensor,
+    fixed: Fixed,
+    form: tl.constexpr,
 ) -> tl.tuple:
     # The tile feeds matrix products and nothing else, so it never enters registers. That is also what keeps
     # it safe on sm_90: see `compiling.CompiledKernel.overwrites_operand`.
-    row, first, count, _ = span
-    SIZE: tl.constexpr = down.shape[0]
-    gram = tl.zeros([SIZE, SIZE], tl.float32)
-    products = tl.zeros([SIZE, 16], tl.float32)
-    total = tl.zeros([16, TILE], tl.float32)
-    # Implicit targets are in units of the confidence, which may be far past float16's range.
-    scale = tl.abs(tl.cast(fixed.confidence, tl.float32)) if form.implicit else 1.0
-    for done in range(0, count, TILE):
-        lanes = done + tl.arange(0, TILE)
-        valid = lanes < count
-        columns, _weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
-        if form.implicit:
-            targets = tl.full([TILE], 1.0, tl.float32) * (tl.maximum(fixed.confidence, 0.0) / scale)
-        if predictions is not None:
-            targets -= (
-                root_unit(entries, fixed, row, form)
-                / scale
-                * tl.load(predictions + first + lanes, valid, 0.0)
-            )
-        if form.biases:
-            total += targets[None, :]
-        y = gather(fixed, columns, valid, down, form)
-        other = y if across is None else gather(fixed, columns, valid, across, form)
-        products = add_product(tl.trans(y), split_targets(targets, y.dtype), products)
-        gram = add_product(tl.trans(y), other, gram)
-    right, sums = join_targets(products)
-    return gram, right * scale, sums, tl.sum(tl.sum(total, 0), 0) / 16
+    gram, products, total = running
+    y, _, targets = tile
+    scale = _target_unit(fixed, form)
+    if form.implicit:
+        targets = tl.full(targets.shape, 1.0, tl.float32) * (tl.maximum(fixed.confidence, 0.0) / scale)
+    if predicted is not None:
+        targets -= unit / scale * predicted
+    if form.biases:
+        total += targets[None, :]
+    products = add_product(tl.trans(y), split_targets(targets, y.dtype), products)
+    return add_product(tl.trans(y), y if other is None else other, gram), products, total
+
+
+@triton.jit
+def add_entries(
+    running: tl.tuple,
+    tile: tl.tuple,
+    other: tl.tensor,
+    predicted: tl.tensor,
+    unit: tl.tensor,
+    fixed: Fixed,
+    form: tl.constexpr,
+) -> tl.tuple:
+    """The running sums with a tile (y, a, p) added. `unit` is the row's `root_unit`.
+
+    `other` holds the same vectors' coordinates across the Gram, and `predicted` their z·x. Both may be None.
+    """
+    if len(running) == 4:
+        return _add_in_registers(running, tile, other, predicted, unit, fixed, form)
+    else:
+        return _add_by_products(running, tile, other, predicted, unit, fixed, form)
+
+
+@triton.jit
+def finish_sums(running: tl.tuple, fixed: Fixed, down: tl.tensor, form: tl.constexpr) -> tl.tuple:
+    """What `sum_entries` returns."""
+    if len(running) == 4:
+        right, sums, total = tl.sum(running[1], 0), tl.sum(running[2], 0), tl.sum(running[3], 0)
+    else:
+        right, sums = join_targets(running[1])
+        right, total = right * _target_unit(fixed, form), tl.sum(tl.sum(running[2], 0), 0) / 16
+    units = load_vector(fixed.units, down, 0.0, form)
+    return running[0], right * units, sums * units, total
 
 
 @triton.jit
@@ -217,17 +234,18 @@ def sum_entries(
     Σ a·yyᵀ. `sums` and `total` are the bias's. `predictions`, if not None, holds each entry's z·x, which
     is taken off its target.
     """
-    # Weights bring the tile into registers, and so does float32, which is multiplied there.
-    if form.weighted or fixed.table.dtype.element_ty == tl.float32:
-        gram, right, sums, total = _sum_in_registers(
-            entries, fixed, span, down, across, predictions, form, TILE
-        )
-    else:
-        gram, right, sums, total = _sum_by_products(
-            entries, fixed, span, down, across, predictions, form, TILE
-        )
-    units = load_vector(fixed.units, down, 0.0, form)
-    return gram, right * units, sums * units, total
+    row, first, count, _ = span
+    unit = root_unit(entries, fixed, row, form)
+    running = empty_sums(fixed, form, TILE, down.shape[0])
+    for done in range(0, count, TILE):
+        lanes = done + tl.arange(0, TILE)
+        valid = lanes < count
+        columns, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
+        predicted = None if predictions is None else tl.load(predictions + first + lanes, valid, 0.0)
+        y = gather(fixed, columns, valid, down, form)
+        other = None if across is None else gather(fixed, columns, valid, across, form)
+        running = add_entries(running, (y, weights, targets), other, predicted, unit, fixed, form)
+    return finish_sums(running, fixed, down, form)
 
 
 @triton.jit

@@ -50,6 +50,7 @@ def store_partial(
 @triton.jit
 def write_partials(
     spans: tl.tensor,
+    slots: tl.tensor,
     entries: Entries,
     fixed: Fixed,
     partials: Partials,
@@ -57,11 +58,16 @@ def write_partials(
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One program for each BLOCK × BLOCK square of each span's Gram; those of a span run side by side."""
+    """One program for each BLOCK × BLOCK square of each span's Gram; those of a span run side by side.
+
+    `slots` says which partial Gram each span writes. With None, they are in the spans' order.
+    """
     BLOCKS: tl.constexpr = (form.rank + BLOCK - 1) // BLOCK
     program = tl.program_id(0)
     slot = program // (BLOCKS * BLOCKS)
     span = load_span(spans, slot)
+    if slots is not None:
+        slot = tl.load(slots + slot)
     row, _, count, _ = span
     if BLOCKS == 1:
         down = tl.arange(0, BLOCK)
