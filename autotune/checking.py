@@ -65,7 +65,8 @@ class Yardstick:
         self._allowed_error = max(row_error, SPREADS * spread)
         self.order_matters = spread > ORDER_MATTERS
         shortfall = SHORTFALL * abs(opening_loss - self._loss) if self.order_matters else 0.0
-        self._allowed_loss = self._loss * (1 + OBJECTIVE_MARGIN) + shortfall
+        # From a later state an iteration gains too little to judge by, and a whole fit does that instead.
+        self._allowed_loss = np.inf if start else self._loss * (1 + OBJECTIVE_MARGIN) + shortfall
 
     def measure(self, problem: Problem, config: KernelConfig) -> float:
         """The worst row's relative error. Raises `Rejected` if the configuration is wrong."""

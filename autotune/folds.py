@@ -13,6 +13,7 @@ from tritonmf.autotune.records import Params
 from tritonmf.data.interactions import Interactions
 from tritonmf.devices import resolve_device, training_backend
 from tritonmf.models.base import Model
+from tritonmf.models.placing import peers_of, place
 from tritonmf.models.plan import Record
 from tritonmf.models.training import FitOptions, Outcome, train
 from tritonmf.models.validation import Validation
@@ -26,13 +27,21 @@ GLANCING_USERS = 500
 
 
 class LaidOut:
-    """Data on which a model can be fitted at any point of the search."""
+    """Data on which a model can be fitted at any point of the search.
+
+    Where device memory is short, each fit lays the data out itself, and the layout here stays on the host.
+    """
 
     def __init__(self, model: Model, data: Interactions) -> None:
         self.model, self.data, self.device = model, data, resolve_device(model.device)
         self.backend = training_backend(self.device)
-        with self.backend.session():
-            self.workload = Workload.build(model, data, self.backend)
+        alone = peers_of(None, self.backend)
+        self._shared = (
+            model.memory_limit is None and place(model, data, 1, self.backend, alone, False).in_one_piece
+        )
+        backend = self.backend if self._shared else training_backend("cpu")
+        with backend.session():
+            self.workload = Workload.build(model, data, backend)
         self._resolver = Resolver(model, self.workload.statistics)
 
     def model_at(self, point: Params | None, usual_rate: float | None) -> Model:
@@ -40,7 +49,7 @@ class LaidOut:
         return replace(self.model, **({} if point is None else self._resolver.settings(point, usual_rate)))
 
     def train(self, model: Model, options: FitOptions) -> Outcome:
-        return train(model, self.data, options, self.workload)
+        return train(model, self.data, options, self.workload if self._shared else None)
 
 
 class Fold:

@@ -11,6 +11,9 @@ from tritonmf.data.interactions import Interactions
 # A sample keeps at least this many rows, or their lengths would not be those of the data.
 FEWEST_ROWS = 64
 
+# The users and items of a staircase's dense corner, at most.
+DENSE_SIDE = 48
+
 
 def profile_of(data: Interactions) -> DataProfile:
     """As a fit would find it, except that a repeated pair counts each time."""
@@ -46,17 +49,22 @@ def _sample(data: Interactions, side: str, share: float) -> Interactions:
 
 
 def staircase(longest_user: int, longest_item: int) -> Interactions:
-    """A matrix whose row lengths rise by factors of about √2 on both sides, from none to the longest."""
+    """A matrix whose row lengths rise by factors of about √2 on both sides, from none to the longest.
+
+    Its first users have the same first items and no others, which makes tiles worth sharing.
+    """
     random = np.random.default_rng(0)
-    pairs = []
+    dense = min(longest_item, DENSE_SIDE)
+    pairs = [np.indices((dense, min(longest_user, DENSE_SIDE))).reshape(2, -1)]
     for mirrored, (longest, rows) in enumerate([(longest_user, longest_item), (longest_item, longest_user)]):
         steps = min(2 * longest.bit_length(), rows)
         lengths = np.unique(np.geomspace(longest, 1, steps).round().astype(int))
         for row, length in zip(random.permutation(rows), lengths, strict=False):
             columns = random.choice(longest, length, replace=False)
             pairs.append(np.stack([np.full(length, row), columns])[:: -1 if mirrored else 1])
+            pairs[-1][0] += dense
     users, items = np.unique(np.hstack(pairs), axis=1)
-    return _rated((longest_item + 1, longest_user + 1), users, items)
+    return _rated((dense + longest_item + 1, longest_user + 1), users, items)
 
 
 def diagonal(size: int) -> Interactions:

@@ -54,6 +54,8 @@ def list_models(model: Model | str | None, factors: int | None, every_rank: bool
     if isinstance(model, Model):
         if isinstance(model.config, str) and model.config in PRESETS:
             raise ValueError(f"config={model.config!r} is a published form, which is not tuned: leave it out")
+        if model.memory_limit is not None:
+            raise ValueError("the tuner never streams, so it cannot honour memory_limit: leave it out")
         return [replace(model, factors=model.factors if factors is None else factors)]
     if not isinstance(model, str | None):
         raise TypeError(f'model must be a name such as "als", or a model such as tmf.ALS(), not {model!r}')
