@@ -135,7 +135,8 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         if isinstance(hint, type) and dataclasses.is_dataclass(hint)
     }
     parameters = []
-    for owner in (command, *groups.values()):
+    owners: list[Callable[..., Any]] = [command, *groups.values()]
+    for owner in owners:
         annotations = get_type_hints(owner, include_extras=True)
         for name, parameter in inspect.signature(owner).parameters.items():
             if owner is not command or name not in groups:

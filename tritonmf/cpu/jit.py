@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,13 +38,11 @@ def kernel(function: Callable[..., Any]) -> Any:
     It may call the intrinsics of `simd.py` and helpers in its own file, and capture ints and bools only.
     """
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    try:
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         dispatcher._cache = _SourceKeyedCache(function)
-    except RuntimeError:
-        pass  # No folder is writable, so each process compiles for itself.
     return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that kernels call, inlined by LLVM."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)

@@ -7,13 +7,17 @@ the offset counting elements from the start of a contiguous array of any rank. N
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+# Kernels call an intrinsic without its first parameter, which type checkers cannot know.
+intrinsic: Callable[[Any], Any] = extending.intrinsic
 
 LANES = 16
 ALIGNMENT = 64

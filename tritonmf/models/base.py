@@ -26,7 +26,6 @@ MOST_FACTORS = 4096
 class Model(FittedModel, ABC):
     """The settings that every model has. They are checked when the model is made, and again by `fit`."""
 
-    name: ClassVar[str]  # on the command line and in a saved file
     operation: ClassVar[str]  # the family of kernels
     implicit: ClassVar[bool] = False
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import Any, NamedTuple, Self, TextIO
+from typing import Any, ClassVar, NamedTuple, Self, TextIO
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class FittedModel:
     Wherever data is taken, `Interactions`, a path, a data frame and a sparse matrix all work.
     """
 
-    name: str
+    name: ClassVar[str]  # on the command line and in a saved file
     _state: _State | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
