@@ -17,7 +17,7 @@ ABOVE_ALL = tl.constexpr(2**63 - 1)
 
 
 @triton.jit
-def _keys(scores, items):
+def _keys(scores: tl.tensor, items: tl.tensor) -> tl.tensor:
     """`protocols.scoring.pack`."""
     bits = scores.to(tl.int32, bitcast=True)
     ordered = tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
@@ -25,12 +25,12 @@ def _keys(scores, items):
 
 
 @triton.jit
-def _any(mask):
+def _any(mask: tl.tensor) -> tl.tensor:
     return tl.max(mask.to(tl.int32)) > 0
 
 
 @triton.jit
-def _products(x, y, width, DEPTH: tl.constexpr):
+def _products(x: tl.tensor, y: tl.tensor, width: tl.tensor, DEPTH: tl.constexpr) -> tl.tensor:
     """x·y for each pair of row addresses."""
     sums = tl.zeros([x.shape[0], DEPTH], tl.float64)
     for first in range(0, width, DEPTH):
@@ -40,7 +40,9 @@ def _products(x, y, width, DEPTH: tl.constexpr):
 
 
 @triton.jit
-def _screen(x, y, width, DEPTH: tl.constexpr, PRECISION: tl.constexpr):
+def _screen(
+    x: tl.tensor, y: tl.tensor, width: tl.tensor, DEPTH: tl.constexpr, PRECISION: tl.constexpr
+) -> tl.tensor:
     """Roughly x·y, for every row address in x with every one in y."""
     rough = tl.zeros([x.shape[0], y.shape[0]], tl.float32)
     for first in range(0, width, DEPTH):
@@ -51,7 +53,7 @@ def _screen(x, y, width, DEPTH: tl.constexpr, PRECISION: tl.constexpr):
 
 
 @triton.jit
-def _among(lists, sizes, items, wanted):
+def _among(lists: tl.tensor, sizes: tl.tensor, items: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """Whether each item is in each query's ascending list, by a binary search for the `wanted` ones."""
     places = tl.zeros(wanted.shape, tl.int32)
     while tl.max(sizes) > 1:
@@ -63,7 +65,18 @@ def _among(lists, sizes, items, wanted):
 
 
 @triton.jit
-def _admit(best, worst, ceiling, hopes, x, table, biases, items, width, DEPTH: tl.constexpr):
+def _admit(
+    best: tl.tensor,
+    worst: tl.tensor,
+    ceiling: tl.tensor,
+    hopes: tl.tensor,
+    x: tl.tensor,
+    table: tl.tensor,
+    biases: tl.tensor,
+    items: tl.tensor,
+    width: tl.tensor,
+    DEPTH: tl.constexpr,
+) -> tl.tuple:
     """Each round scores every query's highest remaining hope, which may then replace its worst key."""
     columns = tl.arange(0, hopes.shape[1])[None, :]
     top = tl.max(hopes, 1)
@@ -81,28 +94,28 @@ def _admit(best, worst, ceiling, hopes, x, table, biases, items, width, DEPTH: t
 
 @triton.jit(do_not_specialize=["count", "tiles", "k"])
 def top_k(
-    queries,
-    norms,  # of the queries
-    ceilings,  # only keys below these count, so that a further launch finds the next k
-    offsets,
-    excluded,
-    table,
-    biases,
-    items,  # −1 for one that no query may list, and past the last
-    tile_norms,  # the bounds of `layout/catalog.py`
-    tile_biases,
-    keys,
-    slack,  # times ‖x‖‖y‖, the most by which a screened product is off
-    count,
-    width,
-    tiles,
-    k,
+    queries: tl.tensor,
+    norms: tl.tensor,  # of the queries
+    ceilings: tl.tensor,  # only keys below these count, so that a further launch finds the next k
+    offsets: tl.tensor,
+    excluded: tl.tensor,
+    table: tl.tensor,
+    biases: tl.tensor,
+    items: tl.tensor,  # −1 for one that no query may list, and past the last
+    tile_norms: tl.tensor,  # the bounds of `layout/catalog.py`
+    tile_biases: tl.tensor,
+    keys: tl.tensor,
+    slack: tl.tensor,  # times ‖x‖‖y‖, the most by which a screened product is off
+    count: tl.tensor,
+    width: tl.tensor,
+    tiles: tl.tensor,
+    k: tl.tensor,
     QUERIES: tl.constexpr,
     ITEMS: tl.constexpr,
     DEPTH: tl.constexpr,
     SLOTS: tl.constexpr,
     PRECISION: tl.constexpr,
-):
+) -> None:
     split, splits = tl.program_id(1), tl.num_programs(1)
     asked = tl.program_id(0).to(tl.int64) * QUERIES + tl.arange(0, QUERIES)
     rows = tl.minimum(asked, count - 1)
@@ -138,7 +151,17 @@ def top_k(
 
 
 @triton.jit(do_not_specialize=["count"])
-def pairs(left, right, rows, columns, scores, count, width, PAIRS: tl.constexpr, DEPTH: tl.constexpr):
+def pairs(
+    left: tl.tensor,
+    right: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    scores: tl.tensor,
+    count: tl.tensor,
+    width: tl.tensor,
+    PAIRS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
     places = tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
     x = left + tl.load(rows + places, places < count, 0).to(tl.int64) * width
     y = right + tl.load(columns + places, places < count, 0).to(tl.int64) * width
