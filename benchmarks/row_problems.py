@@ -24,6 +24,8 @@ VARIANTS: Mapping[str, Mapping[str, bool]] = {
     "binary": {"implicit": True},
     "weighted": {"implicit": True, "weighted": True},
 }
+# Rounding the table to float16 moves a row by about 5e-4.
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5}
 
 
 def als_kernels(
@@ -80,7 +82,7 @@ class RowProblem:
 
         chosen = torch.cat([torch.randperm(columns, generator=generator)[:n].sort().values for n in lengths])
         fixed = side(columns, torch.logspace(0, -2, case.factors, device=device) * 0.5)
-        # Ratings have a part that the factors explain. Pure noise has a solution near 0, and no relative error.
+        # The factors explain part of a rating: pure noise has a solution near 0, which no rounding suits.
         values = None if case.implicit else normal(len(chosen)) + 1 + 4 * fixed.factors[chosen, 0]
         if case.weighted:
             values = confidence ** uniform(len(chosen)) * (uniform(len(chosen)) - 0.1).sign()
@@ -94,6 +96,19 @@ class RowProblem:
         penalties = [penalty * (0.5 + uniform(len(lengths))) for _ in range(2)]
         unknowns = Unknowns(start, start, penalties[0], penalties[1] if case.biases else None)
         return cls(kernels, rows, HalfStep(fixed, base, spread, confidence, tolerance), unknowns)
+
+    def repeated(self, copies: int) -> RowProblem:
+        """The same rows several times over."""
+
+        def again(tensor: Any) -> Any:
+            return None if tensor is None else tensor.repeat(copies, *[1] * (tensor.dim() - 1))
+
+        rows, unknowns = self.rows, self.unknowns
+        offsets = torch.nn.functional.pad(again(rows.lengths()).cumsum(0), (1, 0))
+        rows = replace(rows, offsets=offsets, columns=again(rows.columns), values=again(rows.values))
+        start = Side(again(unknowns.start.factors), again(unknowns.start.biases))
+        unknowns = Unknowns(start, start, again(unknowns.penalties), again(unknowns.bias_penalties))
+        return replace(self, rows=rows, unknowns=unknowns)
 
     def solved(self, kernels: Any = None, in_place: bool = False) -> Side:
         """The solution of the kernels, or of others, written over NaN or over a copy of the start."""

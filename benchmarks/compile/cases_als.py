@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from benchmarks.row_problems import VARIANTS, RowProblem, als_kernels, border_lengths
+from benchmarks.row_problems import RowProblem, als_kernels, border_lengths
 from tritonmf.configs.case import Hardware
 from tritonmf.layout.classes import row_spans
 
@@ -16,14 +16,15 @@ from tritonmf.layout.classes import row_spans
 def cases(hardware: Hardware) -> Iterator[tuple[str, Callable[[], object]]]:
     usual = ("biases", "weighted")
     groups: list[tuple[tuple[int, ...], tuple[str, ...], dict[str, Any]]] = [
-        ((16, 32, 64, 100, 128), tuple(VARIANTS), {}),
-        ((10, 20, 50, 200, 256, 512, 1024, 2048, 4096), usual, {}),
-        ((256, 1024), ("ratings", "binary"), {}),
-        ((32, 64, 128, 256), usual, {"precision": "float32"}),
-        ((32, 64, 100, 128, 256), usual, {"method": "exact"}),
-        ((100, 1024), tuple(VARIANTS), {"method": "subspace"}),
-        ((64, 128), usual, {"config": "gates"}),
-        ((64, 128), usual, {"config": "cumf"}),
+        ((16, 32, 64, 100, 128, 256, 1024), (*usual, "binary"), {}),
+        ((512, 2048, 4096), usual, {}),
+        ((64, 128), ("ratings",), {}),
+        ((64,), usual, {"precision": "float32"}),
+        ((128,), ("biases",), {"method": "exact"}),
+        ((256,), ("weighted",), {"method": "exact"}),
+        ((1024,), usual, {"method": "subspace"}),
+        ((64,), ("biases",), {"config": "gates"}),
+        ((64,), ("biases",), {"config": "cumf"}),
     ]
     for ranks, variants, settings in groups:
         for rank, variant in product(ranks, variants):

@@ -1,0 +1,1 @@
+"""Check, measure and tune on a GPU: `python -m benchmarks.gpu`."""

@@ -1,0 +1,153 @@
+"""Cases that ask whether the GPU's results are right."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import tritonmf as tmf
+from benchmarks import sets
+from benchmarks.gpu.bench import MODELS, TINY_SHAPE, Bench, Skipped
+from benchmarks.row_problems import TOLERANCES, RowProblem, als_kernels, border_lengths
+
+# How far a GPU's objective may be from the CPU's. SGD's depends on the order of its updates.
+AGREEMENT = {"als": 0.005, "implicit-als": 0.005, "ccd": 0.005, "sgd": 0.03}
+
+
+def verdict(passed: bool, **figures: Any) -> dict[str, Any]:
+    return {"status": "ok" if passed else "failed", **figures}
+
+
+def row_kernels(bench: Bench, variant: str, factors: int, **settings: str) -> dict[str, Any]:
+    """Every row against the reference; then many programs at once, which must repeat bit for bit."""
+    config = {"long_entries": 32, "slab_entries": 32} if bench.tiny else "heuristic"
+    kernels = als_kernels(
+        bench.backend.hardware, variant, 8 if bench.tiny else factors, **{"config": config} | settings
+    )
+    lengths, tolerance = border_lengths(kernels), TOLERANCES[kernels.case.precision]
+    with bench.backend.session():
+        problem = RowProblem.random(kernels, lengths, bench.backend.device, tolerance=tolerance / 20)
+        error = problem.error()
+        alone = problem.solved().factors
+        copies = 2 if bench.tiny else max(2, 2**28 // (sum(lengths) * kernels.stride))
+        together = problem.repeated(copies).solved(in_place=True).factors.view(copies, *alone.shape)
+    # A library may factor a large batch by another algorithm than a small one.
+    spread = float((together - alone).abs().max() / alone.abs().max())
+    repeats = spread < tolerance if kernels.by_cholesky else spread == 0
+    return verdict(error < tolerance and repeats, error=error, copies=copies, spread=spread)
+
+
+def same_as_cpu(bench: Bench, name: str, data: str) -> dict[str, Any]:
+    """A default fit's objective and quality, and its top 10, on the GPU and on the CPU."""
+    if bench.tiny:
+        train = test = bench.data(data, name)
+    elif sets.available(data):
+        train, test = sets.load(data, name == "implicit-als")
+    else:
+        raise Skipped(f"{data} is not under TRITONMF_DATA")
+    ours, cpus = (
+        bench.model(name, 64, device=device).fit(train, progress=False) for device in (bench.device, "cpu")
+    )
+    figures = {
+        place: {"objective": model.loss(train), **model.evaluate(test, k=20)}
+        for place, model in (("gpu", ours), ("cpu", cpus))
+    }
+    gap = figures["gpu"]["objective"] / figures["cpu"]["objective"] - 1
+    scores = [
+        tmf.ImplicitALS.from_factors(cpus.user_factors, cpus.item_factors, device=device)
+        .recommend(k=10)
+        .scores
+        for device in (bench.device, "cpu")
+    ]
+    same_lists = bool(np.allclose(*scores, rtol=1e-4, atol=1e-6))
+    return verdict(abs(gap) < AGREEMENT[name] and same_lists, gap=gap, same_lists=same_lists, **figures)
+
+
+def streamed(bench: Bench, name: str) -> dict[str, Any]:
+    """The same fit, resident and under a limit of a third of what that took."""
+    data, device = bench.data("netflix", name), bench.backend.device
+
+    def fit(limit: int | None) -> dict[str, Any]:
+        model = bench.model(name, 64, iterations=3, memory_limit=limit)
+        if not bench.tiny:
+            torch.cuda.reset_peak_memory_stats(device)
+        figures = bench.fit(model, data)
+        peak = 0 if bench.tiny else torch.cuda.max_memory_allocated(device)
+        return figures | {
+            "peak_bytes": peak,
+            "placement": model.plan.placement,
+            "objective": model.loss(data),
+        }
+
+    resident = fit(None)
+    limit = 1 << 30 if bench.tiny else resident["peak_bytes"] // 3
+    limited = fit(limit)
+    gap = limited["objective"] / resident["objective"] - 1
+    passed = abs(gap) < AGREEMENT[name] and limited["peak_bytes"] <= limit
+    return verdict(passed, gap=gap, limit=limit, resident=resident, streamed=limited)
+
+
+def past_two_to_the_31(bench: Bench) -> dict[str, Any]:
+    """A fit of 2.2 billion entries must explain its last entries as well as its first."""
+    shape = TINY_SHAPE if bench.tiny else (4_000_000, 40_000, 2**31 + 2**25)
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 48 * shape[2]:
+        raise Skipped(f"needs {48 * shape[2] >> 30} GiB of host memory")
+    data = tmf.datasets.synthetic(shape, device=bench.device)
+    model = bench.model("als", 16, iterations=2)
+    figures, errors = bench.fit(model, data), []
+    for part in (slice(None, 1 << 20), slice(-(1 << 20), None)):
+        predicted = model.predict(data.user_codes[part], data.item_codes[part])
+        errors.append(float(np.std(predicted - data.values[part]) / np.std(data.values[part])))
+    return verdict(max(errors) < min(1, 1.1 * min(errors)), entries=len(data), errors=errors, **figures)
+
+
+def touch_every_kernel(device: str) -> None:
+    """Small work for a sanitizer to watch."""
+    bench = Bench(device)
+    for variant in ("biases", "weighted"):
+        for factors, method in ((100, "cg"), (200, "cg"), (33, "exact"), (100, "subspace")):
+            config = {"long_entries": 128, "slab_entries": 64}
+            kernels = als_kernels(bench.backend.hardware, variant, factors, config, method=method)
+            with bench.backend.session():
+                RowProblem.random(
+                    kernels, border_lengths(kernels), bench.backend.device, tolerance=0.1
+                ).solved(in_place=True)
+    for name in MODELS:
+        data = tmf.datasets.synthetic(TINY_SHAPE if bench.tiny else (300, 200, 6000), device="cpu")
+        bench.model(name, 33, iterations=1).fit(data, progress=False).recommend(k=5)
+
+
+def sanitize(bench: Bench, tool: str) -> dict[str, Any]:
+    code = f"from {__name__} import touch_every_kernel; touch_every_kernel({bench.device!r})"
+    program = shutil.which("compute-sanitizer")
+    if program is None and not bench.tiny:
+        raise Skipped("compute-sanitizer is not on the PATH")
+    watcher = [] if bench.tiny else [str(program), "--tool", tool, "--error-exitcode", "1"]
+    # torch's own allocator would hide a read past one tensor inside a larger block.
+    return _command(bench, [*watcher, sys.executable, "-c", code], PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+
+
+def test_suite(bench: Bench, folder: str) -> dict[str, Any]:
+    options = ["--collect-only"] if bench.tiny else ["-k", "cuda"]
+    return _command(bench, [sys.executable, "-m", "pytest", "-q", "--tb=line", folder, *options])
+
+
+def _command(bench: Bench, command: list[str], **environment: str) -> dict[str, Any]:
+    done = subprocess.run(
+        command,
+        cwd=Path(__file__).parents[2],
+        env=os.environ | environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=bench.allowance - 15,
+    )
+    return verdict(done.returncode == 0, output=done.stdout.splitlines()[-30 if done.returncode else -1 :])
