@@ -118,10 +118,11 @@ class Bench:
             trial.objective = objective
         return trial
 
-    def time(self, params: Params) -> float:
-        """Another timing of a candidate that has passed."""
-        with self._backend.session():
-            return sum(self._timer(params).measure().values())
+    def time(self, trial: Trial) -> Trial:
+        """Time a candidate that has passed, once more."""
+        with self._trying(trial):
+            trial.value = sum(self._timer(trial.params).measure().values())
+        return trial
 
     @contextmanager
     def _trying(self, trial: Trial) -> Iterator[None]:

@@ -19,6 +19,8 @@ from tritonmf.autotune.summary import shown_value, unit
 
 COLOURS = {"complete": "#2563eb", "pruned": "#9ca3af", "failed": "#dc2626", "best": "#059669"}
 COLUMNS = 3
+# A logarithmic axis would label 20 and 200 alike as "2".
+WHOLE_TICKS = {"tickformat": ".4~r"}
 FEWEST_FOR_IMPORTANCE = 8
 
 
@@ -73,7 +75,7 @@ def _points(case: CaseLog, trials: list[Trial], x: list[Any]) -> dict[str, Any]:
 
 
 def _value_axis(case: CaseLog) -> dict[str, Any]:
-    return {"type": "log" if case.about.metric == "seconds" else "linear", "showgrid": True}
+    return {"type": "log" if case.about.metric == "seconds" else "linear", "showgrid": True} | WHOLE_TICKS
 
 
 def _progress(case: CaseLog, measured: list[Trial]) -> go.Figure:
@@ -130,12 +132,12 @@ def _by_parameter(case: CaseLog, measured: list[Trial]) -> go.Figure:
             figure.add_box(
                 **points, boxpoints="all", pointpos=0, marker={"color": colour, "size": 4}, **place
             )
-            order = list(map(str, space[name]))
+            order = list(map(str, sorted({*space[name], *values})))
             figure.update_xaxes(type="category", categoryorder="array", categoryarray=order, **place)
         else:
             figure.add_scatter(
                 **_points(case, measured, values), mode="markers", marker_color=colour, **place
             )
-            figure.update_xaxes(type="log" if space[name]["log"] else "linear", **place)
+            figure.update_xaxes(type="log" if space[name]["log"] else "linear", **WHOLE_TICKS, **place)
     figure.update_yaxes(**_value_axis(case)).update_yaxes(title=unit(case)[0], col=1)
     return figure.update_layout(height=60 + 260 * rows, showlegend=False)

@@ -192,7 +192,8 @@ class _Hunt:
 
     def _round(self, finalists: list[Trial], turn: int) -> list[float] | None:
         """Each finalist on a fresh split and from a fresh start. None if the time ran out."""
-        fold, values = self._draw_fold(turn), []
+        fold = self._draw_fold(turn)
+        values: list[float] = []
         for trial in finalists:
             model = fold.training.model_at(trial.params if trial.number else None, self.usual_rate)
             model.seed += turn

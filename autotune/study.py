@@ -16,7 +16,7 @@ from tritonmf.autotune.proposals import Proposer
 from tritonmf.autotune.records import Setting, Trial
 from tritonmf.autotune.trials import OutOfTime, Runner, seconds_of
 from tritonmf.autotune.verdict import FEWEST_ROUNDS, knock_out, typical
-from tritonmf.autotune.worker import Worker, WorkerLost
+from tritonmf.autotune.worker import Worker
 
 CHALLENGERS = 3
 MOST_ROUNDS = 25
@@ -79,26 +79,34 @@ class CaseStudy:
 
     def final(self, most_seconds: float) -> Final | None:
         """Time the finalists again, interleaved. None if no trial passed."""
-        if self.runner.baseline is None:
-            return None
         now = time.monotonic()
         deadline = min(now + most_seconds, self._deadline)
         cutoff = min(now + OVERTIME * most_seconds, self._last_moment)
-        with suppress(OutOfTime):
-            self._verify_leaders((now + cutoff) / 2, cutoff)
-        finalists = self._finalists(self.runner.baseline)
+        while (baseline := self.runner.baseline) is not None:
+            with suppress(OutOfTime):
+                self._verify_leaders((now + cutoff) / 2, cutoff)
+            finalists = self._finalists(baseline)
+            rounds = self._rounds(finalists, deadline, cutoff)
+            if not (fallen := [trial for trial in finalists if trial.cause]):
+                return self._decide(finalists, np.array(rounds).reshape(-1, len(finalists)))
+            for trial in fallen:  # It fails only now and then, and the final starts again without it.
+                self._record(trial)
+        return None
+
+    def _rounds(self, finalists: list[Trial], deadline: float, cutoff: float) -> list[list[float]]:
+        """Each finalist's seconds in each round. A different one goes first each time."""
         rounds: list[list[float]] = []
-        with suppress(OutOfTime, WorkerLost):
-            while len(rounds) < MOST_ROUNDS and len(finalists) > 1:
-                began = time.monotonic()
-                # A different one goes first in each round.
-                order = np.roll(range(len(finalists)), len(rounds))
-                seconds = {at: self.runner.time(finalists[at].params, cutoff) for at in order}
+        with suppress(OutOfTime):
+            while (
+                len(rounds) < MOST_ROUNDS and len(finalists) > 1 and not any(each.cause for each in finalists)
+            ):
+                began, order = time.monotonic(), np.roll(range(len(finalists)), len(rounds))
+                seconds = {at: self.runner.time(finalists[at], cutoff) for at in order}
                 rounds.append([seconds[at] for at in sorted(seconds)])
                 now = time.monotonic()
                 if now + 1.2 * (now - began) > (deadline if len(rounds) >= FEWEST_ROUNDS else cutoff):
                     break
-        return self._decide(finalists, np.array(rounds).reshape(-1, len(finalists)))
+        return rounds
 
     def _compiled(
         self, starts: list[Trial], proposer: Proposer, compilers: Compilers, most_trials: float

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from tritonmf.autotune.records import OBJECTIVE_MARGIN, Params, Setting, Trial
+from tritonmf.autotune.records import OBJECTIVE_MARGIN, Setting, Trial
 from tritonmf.autotune.worker import Worker, WorkerLost
 
 # A trial this many times slower than the best is not timed to the end.
@@ -29,7 +30,7 @@ class Runner:
 
     def __init__(self, worker: Worker, setting: Setting, seconds: float) -> None:
         self._worker, self._setting, self._seconds = worker, setting, seconds
-        self._durations: dict[str, list[float]] = {"check": [], "run": [], "verify": []}
+        self._durations: dict[str, list[float]] = defaultdict(list)
         self.trials: list[Trial] = []
 
     @property
@@ -83,9 +84,13 @@ class Runner:
         if bars and trial.objective and (excess := trial.objective / min(bars) - 1) > OBJECTIVE_MARGIN:
             trial.fail("objective", f"{excess:.2%} above the objective of the configuration in force")
 
-    def time(self, params: Params, cutoff: float) -> float:
-        self._prepare(cutoff)
-        return self._worker.call("time", params, deadline=cutoff)
+    def time(self, trial: Trial, cutoff: float) -> float:
+        """A fresh timing, which leaves the trial's own as it is. Even now the trial may fail."""
+        again = replace(trial)
+        self._step("time", again, cutoff)
+        if again.cause:
+            trial.fail(again.cause, again.detail or "")
+        return seconds_of(again)
 
     def _step(self, step: str, trial: Trial, cutoff: float, *arguments: Any) -> None:
         self._prepare(cutoff)
@@ -105,10 +110,15 @@ class Runner:
 
     def _prepare(self, cutoff: float) -> None:
         anchor = self.baseline if self._setting.timed else None
-        try:
-            self._worker.call("prepare", anchor and anchor.params, deadline=cutoff)
-        except WorkerLost as error:
-            raise OutOfTime if error.cause == "timeout" else error from None
+        # A first loss may be the work of a trial that Ctrl-C left behind.
+        for last_try in (False, True):
+            try:
+                return self._worker.call("prepare", anchor and anchor.params, deadline=cutoff)
+            except WorkerLost as error:
+                if error.cause == "timeout":
+                    raise OutOfTime from None
+                if last_try:
+                    raise
 
     def _replace_if_poisoned(self, cutoff: float) -> None:
         """A bad kernel can leave its process unable to compute anything rightly."""

@@ -17,7 +17,7 @@ from tritonmf.autotune.trials import seconds_of
 from tritonmf.autotune.worker import Worker, WorkerLost
 from tritonmf.configs.case import Hardware
 from tritonmf.configs.entries import Entry, Key, source_hash
-from tritonmf.configs.tables import add_to_cache
+from tritonmf.configs.tables import add_to_cache, refuse_newer_cache
 from tritonmf.models import arguments
 from tritonmf.models.plan import Record
 from tritonmf.models.progress import progress_bar
@@ -64,6 +64,7 @@ def tune(
     began = time.monotonic()
     check_limits(budget, trials, progress)
     arguments.whole("seed", seed, 0)
+    refuse_newer_cache()
     with Worker() as worker:
         # The worker imports torch while this process reads the data and imports Optuna.
         named = getattr(model, "device", device) if device == "auto" else device

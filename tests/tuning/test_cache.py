@@ -20,7 +20,7 @@ PROFILE = DataProfile(100_000, 20_000, 10_000_000, 5_000, 40_000)
 CASE = Case("als", 64, PROFILE, "float32", "cg", biases=True)
 
 
-def entry(prefetch=32, case=CASE, hardware=HARDWARE, **changes):
+def entry(prefetch=77, case=CASE, hardware=HARDWARE, **changes):
     config = {"prefetch_entries": prefetch, "chunk_entries": 1 << 18}
     made = Entry(
         Key.of(case, hardware), case.profile, current_stamp("cpu"), config, 0.1, 1.2, "run-1", "2026"
@@ -48,8 +48,8 @@ def test_the_order_is_given_then_cache_then_shipped_then_heuristic(shipped, cach
     assert not list(cache_dir.iterdir())
     write_table(shipped, [entry(16)])
     assert chosen() == ("shipped", 16)
-    add_to_cache([entry(32)])
-    assert chosen() == ("cache", 32)
+    add_to_cache([entry(77)])
+    assert chosen() == ("cache", 77)
     assert chosen(given={"prefetch_entries": 4}) == ("given", 4)
     assert chosen(given="heuristic")[0] == "heuristic"
 
@@ -76,17 +76,17 @@ def test_an_entry_for_anything_else_is_not_used_and_the_plan_says_why(case, hard
 
 
 def test_the_nearest_profile_wins_and_slightly_different_data_shares_an_entry():
-    add_to_cache([entry(4, scaled(0.1)), entry(16), entry(32, scaled(10))])
-    assert [chosen(scaled(factor))[1] for factor in (0.05, 0.9, 1.1, 7)] == [4, 16, 16, 32]
+    add_to_cache([entry(4, scaled(0.1)), entry(16), entry(77, scaled(10))])
+    assert [chosen(scaled(factor))[1] for factor in (0.05, 0.9, 1.1, 7)] == [4, 16, 16, 77]
     assert chosen(replace(CASE, factors=50)) == ("cache", 16)
     add_to_cache([entry(0, scaled(1.05))])
-    assert sorted(found.config["prefetch_entries"] for found in read_table(cache_path())) == [0, 4, 32]
+    assert sorted(found.config["prefetch_entries"] for found in read_table(cache_path())) == [0, 4, 77]
 
 
 def test_far_smaller_data_keeps_the_entry_but_not_its_sizes():
     add_to_cache([entry()])
     choice, by_rule = (choose_config(given, scaled(0.001), HARDWARE) for given in (None, "heuristic"))
-    assert (choice.source, choice.config) == ("cache", replace(by_rule.config, prefetch_entries=32))
+    assert (choice.source, choice.config) == ("cache", replace(by_rule.config, prefetch_entries=77))
     assert choose_config(None, scaled(0.5), HARDWARE).config.chunk_entries == 1 << 18
 
 
@@ -110,7 +110,7 @@ def test_a_fit_falls_back_when_a_stale_entry_no_longer_compiles(ratings, monkeyp
     solve_rows = als.Kernels.solve_rows
 
     def broken(self, *arguments):
-        if self.config.prefetch_entries == 32:
+        if self.config.prefetch_entries == 77:
             raise RuntimeError("out of resources")
         solve_rows(self, *arguments)
 
@@ -133,14 +133,14 @@ def test_a_corrupt_cache_stops_neither_a_fit_nor_a_tuner_and_its_text_is_kept(te
     cache_path().write_bytes(text)
     assert str(cache_path()) in choose_config(None, CASE, HARDWARE).reason
     add_to_cache([entry()])
-    assert chosen() == ("cache", 32)
+    assert chosen() == ("cache", 77)
     assert [path.read_bytes() for path in cache_dir.glob("configs.damaged-*")] == [text]
 
 
 def test_one_damaged_entry_does_not_cost_the_others():
     entries = [{"key": 3}, entry().to_dict() | {"profile": {}}, entry().to_dict()]
     cache_path().write_text(json.dumps({"tritonmf": "configs", "version": 1, "entries": entries}))
-    assert chosen() == ("cache", 32)
+    assert chosen() == ("cache", 77)
 
 
 def test_a_newer_cache_is_neither_used_nor_replaced():
@@ -148,6 +148,8 @@ def test_a_newer_cache_is_neither_used_nor_replaced():
     assert "upgrade" in choose_config(None, CASE, HARDWARE).reason
     with pytest.raises(ValueError, match="newer format 2"):
         add_to_cache([entry()])
+    with pytest.raises(ValueError, match="newer format 2"):
+        tmf.autotune.tune()
     assert cache_path().read_text() == text
 
 

@@ -15,6 +15,7 @@ from tritonmf.autotune.records import Setting
 from tritonmf.autotune.space import Grid
 from tritonmf.autotune.study import CaseStudy
 from tritonmf.autotune.verdict import knock_out
+from tritonmf.autotune.worker import WorkerLost
 from tritonmf.configs.case import Hardware
 
 SPACE = {"tile": [16, 32, 64, 128], "stages": [1, 3, 5], "reorder": ["none", "both"]}
@@ -27,7 +28,7 @@ class ScriptedWorker:
 
     def call(self, method, subject, *limits, deadline):
         if method == "time":
-            return self.again(subject)
+            subject.value = self.again(subject.params)
         if method == "run":
             subject.value = self.first(subject.params)
             subject.timings = {"all": subject.value}
@@ -79,6 +80,20 @@ def test_a_winner_that_was_only_noise_does_not_take_the_place():
     _, final = searched(by_tile, lambda params: random.lognormal(0, 0.1))
     assert len(final.rounds) > 1
     assert (final.winner.params, final.speedup, final.worth_caching) == (HEURISTIC, 1, True)
+
+
+def test_a_leader_that_crashes_in_the_final_cannot_win():
+    timings = []
+
+    def again(params):
+        timings.append(params)
+        if len(timings) > 20 and params["tile"] == 128:
+            raise WorkerLost("crash", "now and then")
+        return by_tile(params)
+
+    trials, final = searched(by_tile, again)
+    assert final.winner.params["tile"] < 128
+    assert {trial.cause for trial in trials if trial.params["tile"] == 128} == {"crash"}
 
 
 def test_a_given_configuration_that_seems_slower_is_not_passed_on_to_other_fits():

@@ -7,25 +7,15 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from tritonmf.cli.common import (
-    AsJson,
-    DataFile,
-    ListLength,
-    ModelName,
-    ModelOutput,
-    Reading,
-    Settings,
-    check_output,
-    note,
-    print_json,
-)
+from tritonmf.cli import common
+from tritonmf.cli.common import Reading, Settings, check_output, note, print_json
 from tritonmf.cli.measuring import measure, print_figures
 
 
 def search(
-    name: ModelName,
-    data: DataFile,
-    output: ModelOutput,
+    name: common.ModelName,
+    data: common.DataFile,
+    output: common.ModelOutput,
     settings: Settings,
     reading: Reading,
     budget: Annotated[float, Option(help="Seconds, with the last fit.", metavar="SECONDS")] = 60,
@@ -35,8 +25,8 @@ def search(
     test: Annotated[
         Path | None, Option(help="A file to measure the result on; the search never sees it.")
     ] = None,
-    k: ListLength = 10,
-    as_json: AsJson = False,
+    k: common.ListLength = 10,
+    as_json: common.AsJson = False,
 ) -> None:
     """Look for the best hyperparameters, then fit all of DATA with them and save the model.
 

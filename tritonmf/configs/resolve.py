@@ -103,7 +103,8 @@ def _why_missed(key: Key, cached: Sequence[Entry]) -> str:
         ]
         for entry in cached
     )
-    return f"the nearest tuned entry is for {' and '.join(min(differences, key=len))}"
+    fewest: list[str] = min(differences, key=len)
+    return f"the nearest tuned entry is for {' and '.join(fewest)}"
 
 
 def _read(path: Path) -> Mapping[str, Any]:

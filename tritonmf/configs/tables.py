@@ -89,6 +89,12 @@ def write_table(path: AnyPath, entries: Iterable[Entry]) -> None:
         temporary.write_text(table_text(entries), encoding="utf-8")
 
 
+def refuse_newer_cache() -> None:
+    """Raise now, before the work, what `add_to_cache` would raise after it."""
+    if cache_path().is_file():
+        _parse(cache_path())
+
+
 def add_to_cache(entries: Sequence[Entry]) -> None:
     """Store entries, each in place of any for the same key and data."""
     with _editing_cache() as kept:
