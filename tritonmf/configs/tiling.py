@@ -13,7 +13,7 @@ from tritonmf.configs.base import KernelConfig
 from tritonmf.configs.case import Case, Hardware
 
 # By padded rank, the most Grams that one program's registers hold.
-MOST_SHARED = {16: 8, 32: 8, 64: 4, 128: 2}
+MOST_SHARED = {16: 8, 32: 4, 64: 4, 128: 2}
 
 # The most rows × factors of a dense block whose CG vectors stay in registers.
 DENSE_ELEMENTS = {"float16": 4096, "float32": 2048}

@@ -28,6 +28,10 @@ def is_subspace(case: Case) -> bool:
     return case.method == "subspace" and case.factors > SUBSPACE_WIDTH
 
 
+def has_tensor_memory(hardware: Hardware) -> bool:
+    return hardware.architecture.startswith(("sm_10", "sm_11"))
+
+
 def is_wide(case: Case) -> bool:
     return case.factors > WIDEST_GRAM
 
@@ -155,9 +159,9 @@ class Config(TileConfig):
     def preset(cls, name: str, case: Case, hardware: Hardware) -> Self:
         """Gates, Anzt, Kurzak and Dongarra (2015), cuMF's approximate form (Tan et al., 2018), and BALS.
 
-        The first two give each row one program and write its Gram to memory. Gates's then calls batched Cholesky;
-        cuMF's keeps the Grams in 16 bits and takes six CG steps. BALS (Chen et al., 2021) is Gates's
-        with the matrix sorted by count, and with shared loads for the bands that save a fifth of theirs.
+        The first two give each row one program and write its Gram to memory. Gates's then calls batched
+        Cholesky; cuMF's keeps the Grams in 16 bits and takes six CG steps. BALS (Chen et al., 2021) is
+        Gates's on a matrix sorted by count, with shared loads for the bands that save a fifth of theirs.
         """
         by_rows = replace(
             cls.heuristic(case, hardware),
@@ -227,7 +231,7 @@ def _is_amd(hardware: Hardware) -> bool:
 
 def _cannot_pipeline(case: Case, hardware: Hardware) -> bool:
     """Triton 3.6 crashes on Blackwell if the loop that scales its tile by weights has several stages."""
-    return case.weighted and hardware.architecture.startswith(("sm_10", "sm_11"))
+    return case.weighted and has_tensor_memory(hardware)
 
 
 def _gram_launch(case: Case, hardware: Hardware, width: int) -> tuple[int, int, int, int]:

@@ -47,10 +47,8 @@ class TiledPart:
 
     def rest(self, spans: Tensor) -> Tensor:
         """The spans of whole rows that are not taken. Empty rows stay, since the row kernels zero them."""
-        left = torch.ones(len(spans), dtype=torch.bool, device=spans.device)
-        for taken in (*self.whole_rows(), *(batch.groups for batch in self.batches)):
-            left[taken[:, ROW]] = False
-        return spans[left | (spans[:, COUNT] == 0)]
+        taken = torch.cat([spans[:0], *self.whole_rows(), *(batch.groups for batch in self.batches)])
+        return spans[~torch.isin(spans[:, ROW], taken[:, ROW]) | (spans[:, COUNT] == 0)]
 
     def whole_rows(self) -> tuple[Tensor, ...]:
         """The spans of the rows in `whole`, if there are any."""

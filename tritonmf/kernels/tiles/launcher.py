@@ -66,7 +66,8 @@ class TileKernels:
             return whole_bands(rows, tiling)
         if config.library_solve or config.half_grams:  # Every Gram goes through memory, tiled or not.
             return hot_tiles(rows, tiling, batching, overhead=0)
-        if rows.column_count <= tiling.width:
+        # At larger ranks in float32, a solve has no registers left beside the other rows' Grams.
+        if rows.column_count <= tiling.width and (self.case.precision == "float16" or self.form.width <= 32):
             return whole_bands(rows, tiling)
         # Each row's partial Gram is written and read in float32, which costs as much as so many vectors.
         vectors = self.case.factors * (4 if self.case.precision == "float16" else 2)
@@ -79,14 +80,12 @@ class TileKernels:
             height, step = config.dense_height, 32 if halves and config.dense_height == 16 else 16
             warps = max(8 * height * max(width, 64) // DENSE_ELEMENTS[self.case.precision], 4)
         else:
-            height, step, warps = (
-                config.shared_height,
-                16,
-                width // 16,
-            )  # 16 bytes of a gather for each thread
+            # Each thread gathers 16 bytes of a step's vectors.
+            height, step, warps = config.shared_height, 16, min(width // (16 if halves else 8), 8)
         stages = min(config.slab_stages, 3) if halves else 1
-        # Left to itself, the assembler spills a few registers to stay at 128.
-        return {"HEIGHT": height, "STEP": step, "num_warps": warps, "num_stages": stages, "maxnreg": 255}
+        # Left to itself, the assembler spills the large kernels to stay at 128 registers.
+        cap = 255 if config.tile_kernel == "dense" or width == 128 else 0
+        return {"HEIGHT": height, "STEP": step, "num_warps": warps, "num_stages": stages, "maxnreg": cap}
 
     def _launch(self, kernel: Any, work: tuple[Tensor, ...], part: TiledPart, *arguments: Any) -> None:
         assert part.panels is not None
