@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.row_problems import RowProblem, als_kernels, border_lengths
 from tritonmf.configs.case import Hardware
+from tritonmf.configs.triton_als import is_subspace
 from tritonmf.layout.classes import row_spans
 
 
@@ -40,5 +41,6 @@ def _launch(hardware: Hardware, variant: str, rank: int, settings: dict[str, Any
     # Cholesky is left out: it would run for real, on Grams that no kernel has written.
     problem = RowProblem.random(kernels, [length for length in border_lengths(kernels) if length < 300])
     schedule, staged = kernels.schedule(problem.rows), kernels.stage(problem.step)
-    kernels.write_partials(row_spans(problem.rows)[:1], schedule.entries, staged)
+    if not is_subspace(kernels.case):
+        kernels.write_partials(row_spans(problem.rows)[:1], schedule.entries, staged)
     kernels.solve_rows(replace(schedule, batches=()), staged, problem.unknowns)

@@ -28,7 +28,7 @@ class Runner:
 
 
 def test_a_rehearsal_checks_and_measures(tmp_path):
-    only = "^(check|als/iteration/als|ablation|implicit|quality/same_as_cpu/als|wide/(top_k|iteration/(sgd|ccd)))"
+    only = "^(check|als/iteration/als|ablation|implicit|quality/.*/als|wide/(top_k|iteration/(sgd|ccd)))"
     assert main(["--tiny", "--out", str(tmp_path), "--only", only]) == 0
     cases = json.loads((tmp_path / "gpu-interpreter.json").read_text())["cases"]
     assert len(cases) == 8

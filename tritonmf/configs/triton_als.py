@@ -243,6 +243,8 @@ def _gram_launch(case: Case, hardware: Hardware, width: int) -> tuple[int, int, 
     if case.precision == "float32":
         # Left to itself, the assembler spills a few registers to stay at 128.
         tile, stages, cap = 16, 3, 255 if width == 128 else 0
+    elif hardware.architecture not in ("sm_90", "interpreter"):
+        cap = 0  # it lets two programs share a processor, but only sm_90's products fit under it
     if _is_amd(hardware):  # 64 KiB of shared memory, and no cap on registers
         stages, cap = 2, 0
     return tile, warps, 1 if _cannot_pipeline(case, hardware) else stages, cap

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tritonmf.configs.case import Case, Hardware
-from tritonmf.configs.triton_als import WIDEST_GRAM, Config, is_subspace, is_wide
+from tritonmf.configs.triton_als import WIDEST_GRAM, Config, has_tensor_memory, is_subspace, is_wide
 from tritonmf.kernels.launching import launch
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Form, Partials, Solved, root_units
 from tritonmf.kernels.rows.cholesky import solve_by_cholesky, sum_groups
@@ -62,7 +62,9 @@ class Kernels:
         self.stride = -(-case.factors // 8) * 8
         steps = (config.cg_steps or MOST_CG_STEPS) if case.method == "cg" else 0
         flags = case.implicit, case.weighted, case.biases
-        self.form = Form(case.factors, self.stride, case.padded_factors, *flags, steps)
+        self.form = Form(
+            case.factors, self.stride, case.padded_factors, *flags, steps, has_tensor_memory(hardware)
+        )
         self.routes = _routes(case, config)
         self.by_cholesky = config.library_solve or is_wide(case)
         size = case.factors + case.biases

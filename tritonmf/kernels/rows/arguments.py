@@ -30,6 +30,7 @@ class Form(NamedTuple):
     weighted: bool
     biases: bool
     steps: int  # the most CG steps; 0 solves exactly
+    tensor_memory: bool  # whether the GPU keeps products there, as Blackwell does
 
 
 class Entries(NamedTuple):

@@ -49,9 +49,20 @@ def store_row(solved: Solved, row: tl.tensor, x: tl.tensor, bias: tl.tensor, for
 
 
 @triton.jit
+def _add_up(vector: tl.tensor, form: tl.constexpr) -> tl.tensor:
+    """The sum of a vector that comes from a matrix product with no loop between them.
+
+    Naming the axis saves a trip through shared memory, but crashes Triton 3.6's pass over tensor memory.
+    """
+    if form.tensor_memory:
+        return tl.sum(vector)
+    else:
+        return tl.sum(vector, 0)
+
+
+@triton.jit
 def _inner(left: tl.tensor, right: tl.tensor, biases: tl.tensor, form: tl.constexpr) -> tl.tensor:
-    AXIS: tl.constexpr = len(left.shape) - 1
-    total = tl.sum(left * right, AXIS, keep_dims=AXIS == 1)
+    total = tl.sum(left * right, 1, keep_dims=True) if len(left.shape) == 2 else _add_up(left * right, form)
     if form.biases:
         total += biases
     return total
@@ -134,7 +145,7 @@ def eliminate(
         column = tl.sum(tl.where(here[None, :], matrix, 0.0), 1)
         pivots = tl.where(here, diagonal + tl.maximum(column, 0.0), pivots)
         below = tl.where(index > place, column, 0.0)
-        multiples = below * (1 / tl.sum(tl.where(here, pivots, 0.0), 0))
+        multiples = below * (1 / _add_up(tl.where(here, pivots, 0.0), form))
         matrix -= multiples[:, None] * below[None, :]
         right -= multiples * tl.sum(tl.where(here, right, 0.0), 0)
         if form.biases:
@@ -181,7 +192,7 @@ def _pull_by_gram(
     bias_pulled = tl.zeros([], tl.float32)
     if form.biases:
         pulled -= sums * bias
-        bias_pulled = -tl.sum(sums * x, 0) - length * bias
+        bias_pulled = -_add_up(sums * x, form) - length * bias
     if TARGETS:
         pulled += right
         bias_pulled += total
