@@ -19,7 +19,7 @@ from tritonmf.autotune.verdict import FEWEST_ROUNDS, knock_out, typical
 from tritonmf.autotune.worker import Worker
 
 CHALLENGERS = 3
-MOST_ROUNDS = 25
+USEFUL_ROUNDS, MOST_ROUNDS = 6, 25
 
 # A gain under 1% is not worth leaving a configuration that has been in use.
 LEAST_GAIN = 0.01
@@ -82,10 +82,13 @@ class CaseStudy:
         now = time.monotonic()
         deadline = min(now + most_seconds, self._deadline)
         cutoff = min(now + OVERTIME * most_seconds, self._last_moment)
+        # Many rounds between few finalists tell more than few between many.
+        each = USEFUL_ROUNDS * self.runner.usual_seconds("run") + self.runner.usual_seconds("verify")
+        places = int(min(max((deadline - now) / (each or 1e-9) - 1, 1), CHALLENGERS))
         while (baseline := self.runner.baseline) is not None:
             with suppress(OutOfTime):
-                self._verify_leaders((now + cutoff) / 2, cutoff)
-            finalists = self._finalists(baseline)
+                self._verify_leaders(places, (now + cutoff) / 2, cutoff)
+            finalists = self._finalists(baseline, places)
             rounds = self._rounds(finalists, deadline, cutoff)
             if not (fallen := [trial for trial in finalists if trial.cause]):
                 return self._decide(finalists, np.array(rounds).reshape(-1, len(finalists)))
@@ -141,10 +144,11 @@ class CaseStudy:
         affordable = runner.spent_seconds("verify") < VERIFYING_SHARE * (time.monotonic() - self._began)
         return affordable and trial.value < seconds_of(runner.verified[0])
 
-    def _verify_leaders(self, last_start: float, cutoff: float) -> None:
+    def _verify_leaders(self, places: int, last_start: float, cutoff: float) -> None:
         while time.monotonic() < last_start:
             trial = next(
-                (trial for trial in self._leaders(self.runner.ranked) if trial.objective is None), None
+                (trial for trial in self._leaders(self.runner.ranked[:places]) if trial.objective is None),
+                None,
             )
             if trial is None:
                 return
@@ -152,15 +156,15 @@ class CaseStudy:
             self._record(trial)
 
     def _leaders(self, ranked: list[Trial]) -> list[Trial]:
-        """The few that are worth a place in the final."""
+        """Those that were faster than the configuration in force."""
         baseline = self.runner.baseline
-        return [
-            trial for trial in ranked[:CHALLENGERS] if baseline and seconds_of(trial) < seconds_of(baseline)
-        ]
+        return [trial for trial in ranked if baseline and seconds_of(trial) < seconds_of(baseline)]
 
-    def _finalists(self, baseline: Trial) -> list[Trial]:
+    def _finalists(self, baseline: Trial, places: int) -> list[Trial]:
         """In the order in which they hold the place: a newcomer must also beat the heuristic."""
-        challengers = self.runner.starts + self._leaders(self.runner.verified) if self._setting.timed else []
+        challengers = (
+            self.runner.starts + self._leaders(self.runner.verified[:places]) if self._setting.timed else []
+        )
         return list({trial.number: trial for trial in (baseline, *challengers)}.values())
 
     def _final_seconds(self) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tritonmf.autotune.history import CaseLog, Run
 from tritonmf.autotune.records import Trial
+from tritonmf.autotune.verdict import FEWEST_ROUNDS
 
 BEST_SHOWN = 5
 
@@ -67,7 +68,10 @@ def outcome(case: CaseLog) -> str:
     )
     took = f"{result.seconds * 1000:.4g} ms an iteration" + ("; cached" if result.cached else "; not cached")
     if result.trial == holder.number:
-        return f"{first} stays, since nothing clearly beat it in {rounds} interleaved rounds: {took}"
+        why = f"nothing clearly beat it in {rounds} interleaved rounds"
+        if rounds < FEWEST_ROUNDS:
+            why = "no trial was faster" if case.ranked[0] is holder else "no time was left to confirm a gain"
+        return f"{first} stays, since {why}: {took}"
     gain = f"{result.speedup:.2f}× as fast as {first}"
     return f"trial {result.trial} is {gain} in {rounds} interleaved rounds: {took}"
 
