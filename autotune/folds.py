@@ -64,7 +64,10 @@ class Fold:
 
     @classmethod
     def split(cls, model: Model, data: Interactions, metric: str | None, seed: int) -> Fold:
-        kept, held_out = data.split(HELD_OUT_SHARE, seed, by="user")
+        try:
+            kept, held_out = data.split(HELD_OUT_SHARE, seed, by="user")
+        except ValueError:
+            raise ValueError("the users have too few entries to hold any out: give validation data") from None
         return cls(LaidOut(model, kept), held_out, metric)
 
     def measure(

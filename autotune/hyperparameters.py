@@ -191,8 +191,11 @@ class _Hunt:
         return trial
 
     def _round(self, finalists: list[Trial], turn: int) -> list[float] | None:
-        """Each finalist on a fresh split and from a fresh start. None if the time ran out."""
-        fold = self._draw_fold(turn)
+        """Each finalist on a fresh split and from a fresh start. None if that cannot be done in time."""
+        try:
+            fold = self._draw_fold(turn)
+        except ValueError:  # A split of very little data may leave nothing to judge by.
+            return None
         values: list[float] = []
         for trial in finalists:
             model = fold.training.model_at(trial.params if trial.number else None, self.usual_rate)

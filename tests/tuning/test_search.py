@@ -97,6 +97,11 @@ def test_bad_arguments_are_refused(model, arguments, error, words, ratings):
         tmf.search(model, ratings, **arguments)
 
 
+def test_data_with_nothing_to_hold_out_is_refused():
+    with pytest.raises(ValueError, match="too few entries to hold any out"):
+        tmf.search(tmf.ImplicitALS(factors=16), tmf.Interactions([0, 1], [0, 1]))
+
+
 def test_the_command_saves_the_model_and_logs_shows_its_trials(command, ratings_file, tmp_path):
     options = ["--factors", 16, "--iterations", 3, "--trials", 10, "--device", "cpu", "--json"]
     status, output, _ = command("search", "implicit-als", ratings_file, "-o", tmp_path / "m.tmf", *options)
