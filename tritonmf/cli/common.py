@@ -94,6 +94,8 @@ class Settings:
     solver: Annotated[str | None, _option("als, implicit-als: cg, exact or subspace.")] = None
     learning_rate: Annotated[float | None, _option("sgd: the rate. [default: derived from the data]")] = None
     schedule: Annotated[str | None, _option("sgd: hogwild or wavefront.")] = None
+    decay: Annotated[float | None, _option("sgd: β of one decaying rate for all rows.")] = None
+    inner_iterations: Annotated[int | None, _option("ccd: the most rounds for a term in a sweep.")] = None
     nonnegative: Annotated[bool | None, _option("sgd, ccd: keep factors at or above 0.", "--nonnegative")] = (
         None
     )
