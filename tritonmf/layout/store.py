@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import math
 import mmap
@@ -20,6 +21,9 @@ ALIGNMENT = 64
 # Small tensors share files of at least this size, since each mapped file holds a descriptor.
 LEAST_SHARED_FILE = 1 << 20
 
+# Files smaller than this in all keep their pages: faulting them in again costs more than the work on them.
+LEAST_RELEASED = 1 << 23
+
 
 class Store:
     """The host's ordinary memory."""
@@ -37,12 +41,11 @@ class Store:
         """A tensor of any device, in this store."""
         return tensor.cpu()
 
-    def maps(self, tensor: Tensor) -> bool:
-        """Whether a tensor lies in one of this store's files."""
-        return False
-
     def release(self) -> None:
-        """Give the pages of those files back to the system. Their contents stay."""
+        """Give the pages of any mapped files back to the system. Their contents stay."""
+
+    def trim(self) -> None:
+        """Give freed memory back too, if this store exists to save memory."""
 
     def spans(self, count: int, piece: int) -> Iterator[slice]:
         """Slices of up to `piece` that cover `count`, with a release after each."""
@@ -69,9 +72,9 @@ class DiskStore(Store):
     description = "disk"
 
     def __init__(self) -> None:
-        self._files: weakref.WeakKeyDictionary[mmap.mmap, range] = weakref.WeakKeyDictionary()
+        self._files: list[tuple[range, weakref.ref[mmap.mmap]]] = []  # with their addresses
         self._spare = torch.empty(0, dtype=torch.uint8)
-        self._kept = 0
+        self._size = self._kept = 0
 
     def array(self, shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
@@ -88,24 +91,32 @@ class DiskStore(Store):
         return space.view(dtype).view(shape)
 
     def keep(self, tensor: Tensor) -> Tensor:
-        return tensor if self.maps(tensor) else self.zeros(tensor.shape, tensor.dtype).copy_(tensor)
+        return tensor if self._maps(tensor) else self.zeros(tensor.shape, tensor.dtype).copy_(tensor)
 
-    def maps(self, tensor: Tensor) -> bool:
+    def _maps(self, tensor: Tensor) -> bool:
         address = tensor.data_ptr()
-        return tensor.is_cpu and any(address in addresses for addresses in self._files.values())
+        return any(address in addresses and file() is not None for addresses, file in self._files)
 
     def release(self) -> None:
-        if hasattr(mmap, "MADV_DONTNEED"):
-            for file in self._files:
-                file.madvise(mmap.MADV_DONTNEED)
+        if self._size > LEAST_RELEASED and hasattr(mmap, "MADV_DONTNEED"):
+            for _, file in self._files:
+                if (mapped := file()) is not None:
+                    mapped.madvise(mmap.MADV_DONTNEED)
+
+    def trim(self) -> None:
+        # glibc keeps freed blocks of up to 32 MiB, which doubled the peak of a fit with blocks of many sizes.
+        if self._size > LEAST_RELEASED and hasattr(ctypes.pythonapi, "malloc_trim"):
+            ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
     def _new_file(self, size: int) -> np.ndarray:
         size = max(size, ALIGNMENT)
-        with tempfile.TemporaryFile(prefix="tritonmf") as file:
-            _reserve(file.fileno(), size)
-            mapped = mmap.mmap(file.fileno(), size)
+        self._size += size
+        with tempfile.TemporaryFile(prefix="tritonmf") as opened:
+            _reserve(opened.fileno(), size)
+            mapped = mmap.mmap(opened.fileno(), size)
         contents = np.frombuffer(mapped, np.uint8)
-        self._files[mapped] = range(contents.ctypes.data, contents.ctypes.data + size)
+        self._files = [(addresses, file) for addresses, file in self._files if file() is not None]
+        self._files.append((range(contents.ctypes.data, contents.ctypes.data + size), weakref.ref(mapped)))
         return contents
 
 

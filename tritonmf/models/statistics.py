@@ -45,8 +45,10 @@ class Statistics:
 
     @cached_property
     def value_range(self) -> tuple[float, float]:
-        ends = torch.stack([end for piece in self._pieces(len(self._values)) for end in piece.aminmax()])
-        return float(ends.min()), float(ends.max())
+        least, most = math.inf, -math.inf
+        for low, high in (piece.aminmax() for piece in self._pieces(len(self._values))):
+            least, most = min(least, float(low)), max(most, float(high))
+        return least, most
 
     @cached_property
     def mean(self) -> float:
@@ -63,8 +65,8 @@ class Statistics:
 
     def mean_of(self, function: Callable[[Tensor], Tensor]) -> float:
         """The mean of a function of the values, in float64."""
-        sums = [function(piece.double()).sum() for piece in self._pieces(PIECE)]
-        return float(torch.stack(sums).sum()) / len(self._values)
+        # A list of the pieces' sums would lie between their temporaries, and keep the heap from reusing them.
+        return float(sum(function(piece.double()).sum() for piece in self._pieces(PIECE))) / len(self._values)
 
     @cached_property
     def top_singular_value(self) -> float:

@@ -107,11 +107,9 @@ class Workload:
         for side, ids in (("user", self.users), ("item", self.items)):
             factors = state[f"{side}_factors"]
             biases = state.get(f"{side}_biases", np.zeros(len(ids), np.float32))
-            if objective.scale != 1:
-                factors *= np.float32(np.sqrt(objective.scale))
-                biases *= np.float32(objective.scale)
-            if not np.isfinite([factors.min(), factors.max(), biases.min(), biases.max()]).all():
-                raise FloatingPointError("the fit diverged: rescale the values, or raise regularization")
+            for run in self.statistics.placement.runs(len(ids)):
+                _to_units(factors[run], np.sqrt(objective.scale))
+                _to_units(biases[run], objective.scale)
             parts |= {f"{side}_factors": factors, f"{side}_biases": biases}
         return Fitted(
             self.users,
@@ -123,6 +121,13 @@ class Workload:
             nonnegative=bool(getattr(model, "nonnegative", False)),
             **parts,
         )
+
+
+def _to_units(array: np.ndarray, unit: float) -> None:
+    if unit != 1:
+        array *= np.float32(unit)
+    if not np.isfinite([array.min(), array.max()]).all():
+        raise FloatingPointError("the fit diverged: rescale the values, or raise regularization")
 
 
 def expected_case(model: Model, data: Interactions) -> Case:

@@ -61,9 +61,12 @@ class BlockedPlacement(Placement):
     ) -> tuple[Grouped, Backend]:
         shard = self.shard
         sorter = Sorter(shard.division, self.peers, shard.sizes.piece, shard.store, self._events_store)
-        return sorter.lay_out(data, values, duplicates), CpuBackend()
+        grouped = sorter.lay_out(data, values, duplicates)
+        self._events_store.trim()
+        return grouped, CpuBackend()
 
     def pieces(self, count: int, most: int) -> Iterable[slice]:
+        self._events_store.trim()
         return self._events_store.spans(count, min(most, self.shard.sizes.piece))
 
     def empty_like(self, values: Tensor) -> Tensor:
@@ -77,7 +80,7 @@ class BlockedPlacement(Placement):
         return self.whole(side, sums)
 
     def runs(self, count: int) -> Iterable[slice]:
-        return self.shard.store.spans(count, self.shard.sizes.window_rows)
+        return self.shard.store.spans(count, self.shard.sizes.window_rows // 4)
 
     def held(self, side: str) -> slice:
         return self.shard.held(side)
@@ -88,6 +91,7 @@ class BlockedPlacement(Placement):
         return self.peers.total(spread)
 
     def zeros(self, side: str, backend: Backend, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        self._events_store.trim()
         if side in self.far:
             return self.shard.link.store.zeros(shape, dtype)
         return super().zeros(side, backend, *shape, dtype=dtype)
@@ -134,12 +138,12 @@ class BlockedPlacement(Placement):
         self.shard.share(side, *tables)
 
     def collected(self, side: str, table: Tensor, last_use: bool) -> np.ndarray:
-        shard, first = self.shard, self.held(side).start
+        shard = self.shard
         array = shard.store.array((shard.division.count(side), *table.shape[1:]), np.float32)
         whole = torch.from_numpy(array)
-        for run in shard.runs(shard.owned(side)):
-            whole[first + run.start : first + run.stop] = table[run]
-            shard.store.release()
+        source, target = table[shard.owned(side)], whole[shard.division.owned(side, self.peers.rank)]
+        for run in self.runs(len(source)):
+            target[run] = source[run]
         self.peers.share(shard.division.bounds[side], whole)
         return array
 
@@ -156,7 +160,7 @@ class BlockedPlacement(Placement):
 
 def _description(shard: Shard) -> str:
     sizes, divided = shard.sizes, shard.division.divided
-    words = "resident"
+    words = "resident" if shard.peers.size > 1 else "resident, laid out in blocks by the host"
     if sizes.streamed:
         words = (
             f"streamed from {shard.link.store.description} in blocks of up to {sizes.block_entries:,} entries"

@@ -57,6 +57,11 @@ class Footprint:
         plain = cls(case, on_host, _reorders(config), sorting, matrix, entry, 0, 0, 2, table)
         return {"als": _for_als, "sgd": _for_sgd, "ccd": _for_ccd}[case.operation](plain, config, hardware)
 
+    @property
+    def buffers(self) -> int:
+        """The blocks on the device at a time. A GPU loads one while it works on another."""
+        return 1 if self.on_host else 2
+
     def gram_bytes(self, exchanged: bool) -> int:
         """For each row whose Gram is summed: the Gram, the solver's vectors, and any factorisation of it."""
         width = self.case.factors + self.case.biases

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -18,8 +19,8 @@ MOST_GRAM_BYTES = 1 << 28
 LEAST_PIECE = 1024  # Its temporaries, 50 kB, are among the fixed costs that no limit counts.
 LEAST_WINDOW_ROWS = 4
 
-# A block has at most a row for this many of its entries, which bounds its offsets and its schedule.
-ENTRIES_PER_ROW = 8
+# A block has room for this many times the rows that its entries fill on average.
+SPARE_ROWS = 1.5
 
 # A form is passed over for a more frugal one if it leaves its blocks less than this share of the budget.
 LEAST_ROOM = 1 / 16
@@ -61,7 +62,10 @@ class Load:
         working = footprint.workspace(sizes.block_entries, sizes.block_rows)
         working += max(near, default=0) * footprint.staged + self._window_bytes(sizes)
         if sizes.streamed:
-            making, working = making + block, working + 2 * block
+            # A block is made from the matrix's entries, and on the CPU then copied to disk.
+            making += block + sizes.block_entries * footprint.derived * footprint.on_host
+            making += sizes.block_entries * (8 if footprint.derived else 0)
+            working += footprint.buffers * block
         else:
             entry = footprint.block * footprint.orientations
             if footprint.on_host:
@@ -101,7 +105,7 @@ class Load:
         if not sizes.far:
             window = 0 if footprint.on_host else window
         else:
-            window = 2 * window + sizes.window_rows * footprint.staged
+            window = footprint.buffers * window + sizes.window_rows * footprint.staged
         grams = sizes.gram_rows * self._gram_row() if self._sums_grams(sizes.far) else 0
         return window + max(grams, window if len(sizes.far) == 2 else 0)
 
@@ -119,15 +123,22 @@ class Load:
         footprint, largest = self.footprint, max(self.rows.values())
         # The parts' shares add up to more than the room, which `fitted_to` shrinks until they fit.
         share = room // 4 if far else room
-        entry = footprint.block + (8 + footprint.schedule_row) / ENTRIES_PER_ROW
-        entries = min(int(share / (2 * entry)), MOST_STREAMED_ENTRIES) if streamed else room // 8
-        window = min(room // (2 if far else 8) // footprint.table, largest)
+        rows_per_entry = (
+            SPARE_ROWS * largest / (self.entries if self.divided else footprint.case.profile.entries)
+        )
+        entry = footprint.block + (8 + footprint.schedule_row) * rows_per_entry
+        entries = (
+            min(int(share / (footprint.buffers * entry)), MOST_STREAMED_ENTRIES) if streamed else room // 8
+        )
+        window = min(room // (footprint.buffers if far else 8) // footprint.table, largest)
         window = max(min(window, 4 * DENSE_BLOCK // footprint.table), LEAST_WINDOW_ROWS)
         entries = max(min(entries, self.entries), self._longest_uncut(far, window), self.processes)
         summed = [OTHER[side] for side in (*far, self.divided) if side is not None]
         grams = min(min(room // 2, MOST_GRAM_BYTES) // self._gram_row(), entries)
         grams = max(min(grams, max((self.rows[side] for side in summed), default=0)), self.processes)
-        rows = max(min(entries // ENTRIES_PER_ROW, window if far else largest), 1)
+        rows = min(math.ceil(entries * rows_per_entry), window if far else largest)
+        if footprint.case.operation == "sgd" and "item" in far:  # A window of items leaves rows nearly empty.
+            rows = window if "user" in far else self.rows["user"]
         piece = (
             max(min(room // PIECE_ENTRY_BYTES, self.entries), LEAST_PIECE)
             if footprint.on_host

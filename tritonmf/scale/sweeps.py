@@ -26,6 +26,9 @@ from tritonmf.scale.division import OTHER
 from tritonmf.scale.grams import solve_grams
 from tritonmf.scale.shard import Shard
 
+# Where a batch uses this share of the columns, copying whole ranges is quicker than picking them out.
+RANGE_DENSITY = 0.1
+
 
 class WholeRows:
     """Solves this process's rows against a fixed side that is on the device."""
@@ -134,13 +137,14 @@ class SummedRows:
         return borders
 
     def _parts(self, rows: CompressedRows) -> Iterator[_Part]:
-        shard, most = self.shard, self.shard.sizes.block_entries
+        shard = self.shard
         if rows.entry_count == 0:
             if not self.across:  # The kernels still set such rows to zero.
                 yield _Part(shard.prepared(replace(rows, column_count=1), self.kernels.schedule), slice(0, 1))
             return
         used, offsets = self._used_columns(rows)
-        for first, last in pairwise(cut_rows(offsets, most, self.window_rows)):
+        ranged = len(used) > max(self.window_rows, RANGE_DENSITY * rows.column_count)
+        for first, last in pairwise(self._cuts(used, offsets, ranged)):
             low, high = int(used[first]), int(used[last - 1]) + 1
             part = Strip.of(rows, low, high).take(0, rows.row_count)
             columns: slice | Tensor = slice(low, high)
@@ -150,6 +154,14 @@ class SummedRows:
                 part = replace(part, columns=places, column_count=last - first)
                 columns = shard.link.store.keep(columns)
             yield _Part(shard.prepared(part, self.kernels.schedule), columns)
+
+    def _cuts(self, used: np.ndarray, offsets: np.ndarray, ranged: bool) -> list[int]:
+        """Borders among the used columns. A `ranged` window holds the unused ones between them too."""
+        most = self.shard.sizes.block_entries
+        if not ranged:
+            return cut_rows(offsets, most, self.window_rows)
+        places = np.searchsorted(used, np.arange(used[-1] + 2))
+        return sorted(set(places[cut_rows(offsets[places], most, self.window_rows)].tolist()))
 
     def _used_columns(self, rows: CompressedRows) -> tuple[np.ndarray, np.ndarray]:
         """The columns that have entries, and the offsets that those columns would have as rows."""

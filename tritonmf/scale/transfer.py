@@ -24,6 +24,8 @@ def map_tensors(item: Item, function: Callable[[Tensor], Tensor]) -> Item:
 
 
 def _mapped(part: Any, function: Callable[[Tensor], Tensor], done: dict[int, Tensor]) -> Any:
+    if part is None or type(part) is int:
+        return part
     if isinstance(part, Tensor):
         if id(part) not in done:
             done[id(part)] = function(part)
@@ -38,7 +40,7 @@ def _mapped(part: Any, function: Callable[[Tensor], Tensor], done: dict[int, Ten
 
 
 class Link:
-    """From a store to the CPU: what lies on disk is copied into memory, and all else is used in place."""
+    """From a store to the CPU, which uses it in place: a block's pages are in memory until the next block."""
 
     def __init__(self, device: torch.device, store: Store) -> None:
         self.device, self.store = device, store
@@ -57,6 +59,7 @@ class Link:
         An item is loaded before the previous one is copied back, so it must not hold what that one writes.
         """
         unsaved: list[tuple[Any, Any]] = []
+        self.store.trim()
         try:
             for item in items:
                 loaded = self._start_loading(item)
@@ -86,6 +89,7 @@ class Link:
         loaded = map_tensors(source, noted)
         built = map_tensors(build(loaded), lambda tensor: self.store.keep(origins.get(id(tensor), tensor)))
         self._save([])
+        self.store.trim()
         return built
 
     def _save(self, pairs: list[tuple[Any, Any]]) -> None:
@@ -96,9 +100,7 @@ class Link:
         self.store.release()
 
     def _start_loading(self, item: Item) -> Item:
-        loaded = map_tensors(item, lambda tensor: tensor.clone() if self.store.maps(tensor) else tensor)
-        self.store.release()
-        return loaded
+        return item
 
     def _wait(self) -> None:
         """Wait until all loading and all kernels are done."""

@@ -117,7 +117,9 @@ class Solver(ABC):
             if (order := self._order(name)) is not None:
                 picks = picks[order.to(device)]
             picks.masked_fill_(task.placement.counts(name, rows).to(device) == 0, size)
-            torch.index_select(torch.from_numpy(pool).to(device), 0, picks, out=factors)
+            vectors = torch.from_numpy(pool).to(device)
+            for run in task.placement.runs(len(factors)):
+                torch.index_select(vectors, 0, picks[run], out=factors[run])
         biases = task.placement.zeros(name, task.backend, rows.row_count) if task.case.biases else None
         return Side(factors, biases)
 
