@@ -64,7 +64,7 @@ def _moments(call: Launch) -> list[Tensor]:
 def _step_together(launch: dict[str, Any], records: Tensor) -> None:
     sides = [(*launch[name], records[:, field].long()) for name, field in (("users", USER), ("items", ITEM))]
     vectors = [factors[rows].float() for factors, _, _, rows in sides]
-    old_biases = [biases[rows] if launch["BIASES"] else 0 for _, biases, _, rows in sides]
+    old_biases = [biases[rows] if launch["form"].biases else 0 for _, biases, _, rows in sides]
     rates = [table[rows].T for _, _, table, rows in sides]
     errors = records[:, VALUE].view(torch.float32) - sum(old_biases) - (vectors[0] * vectors[1]).sum(dim=1)
     gains = sum(
@@ -75,9 +75,9 @@ def _step_together(launch: dict[str, Any], records: Tensor) -> None:
     for side, (factors, biases, _, rows) in enumerate(sides):
         rate, keep, bias_rate, bias_keep = rates[side]
         moved = keep[:, None] * (vectors[side] + (rate * errors)[:, None] * vectors[1 - side])
-        moved.clamp_(min=0 if launch["NONNEGATIVE"] else -math.inf)
+        moved.clamp_(min=0 if launch["form"].nonnegative else -math.inf)
         _add_in_turn(factors, rows, moved - vectors[side])
-        if launch["BIASES"]:
+        if launch["form"].biases:
             _add_in_turn(biases, rows, bias_keep * (old_biases[side] + bias_rate * errors) - old_biases[side])
 
 

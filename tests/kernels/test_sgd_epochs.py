@@ -105,7 +105,7 @@ def test_laps_and_tiles_keep_the_cpu_wavefront_sequential():
 def test_plain_stores_are_exact_without_conflicts(triton_device, launches):
     config = {"atomic": False, "warps": 2, "run_samples": 7}
     assert_same_step(*run_both(triton_device, case_of(20, "hogwild", biases=True), config, *apart()))
-    assert launches[0].named["ATOMIC"] is False
+    assert not launches[0].named["form"].atomic
 
 
 @pytest.mark.parametrize("method", ["hogwild", "wavefront"])

@@ -77,9 +77,13 @@ def test_tiny_matrices_are_reproduced(kind, ratings, settings):
 
 
 @pytest.mark.parametrize("settings", [{}, {"biases": False}, {"nonnegative": True}], ids=str)
-def test_rows_without_entries_end_at_zero(kind, settings):
+@pytest.mark.parametrize("warm", [False, True])
+def test_rows_without_entries_end_at_zero(kind, settings, warm):
     matrix = scipy.sparse.csr_array(([4.0, 1.0, 3.0, 5.0], ([0, 0, 2, 2], [0, 3, 0, 1])), shape=(4, 5))
-    model = kind(factors=5, regularization=0, **settings).fit(matrix)
+    model = kind(factors=5, regularization=0, **settings)
+    if warm:
+        model.fit(scipy.sparse.csr_array(np.arange(1.0, 21).reshape(4, 5)))
+    model.fit(matrix, warm_start=warm)
     assert not model.user_factors[[1, 3]].any() and not model.item_factors[[2, 4]].any()
     assert not model.user_biases[[1, 3]].any() and not model.item_biases[[2, 4]].any()
     assert model.user_factors[[0, 2]].any()

@@ -46,7 +46,8 @@ class Config(KernelConfig):
         band_rows = hardware.cache_bytes // (4 * width * (2 if half else 4))
         # A wave lasts as long as its fullest block, so workers stop paying when blocks are nearly empty, or
         # when the longest row is a block row by itself.
-        useful = min(math.isqrt(profile.entries // 8), 2 * profile.entries // max(profile.longest_item, 1))
+        longest = max(profile.longest_user, profile.longest_item, 1)
+        useful = min(math.isqrt(profile.entries // 8), 2 * profile.entries // longest)
         # Two 16-byte loads a side take about 80 registers in float32 and 112 in float16, which sets how many
         # warps a processor holds. A wavefront has few workers, and spreads them over more processors.
         elements = (16 if half else 8) // (1 if case.method == "hogwild" else 2)

@@ -102,7 +102,7 @@ def _sum_term(
 
 @kernel
 def _solve_term(
-    sums: np.ndarray, penalties: np.ndarray, least: float, current: np.ndarray, gains: np.ndarray
+    sums: np.ndarray, penalties: np.ndarray, least: np.float32, current: np.ndarray, gains: np.ndarray
 ) -> None:
     for group in range(len(gains)):
         gain = ZERO

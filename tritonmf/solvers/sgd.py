@@ -43,6 +43,7 @@ class _Half:
     """One side, and what its rates are made from."""
 
     side: Side
+    empty: Tensor  # the rows with no entries, which no sample visits
     shares: Tensor  # [2, rows]: each row's share of the rate, for its factors and its bias
     penalties: Tensor  # [2, rows]: the penalty that one sample pays, likewise
     rates: Tensor  # as `Learner.rates`
@@ -91,18 +92,23 @@ class SgdSolver(Solver):
         return {"schedule": self.task.case.method, "learning_rate": self._rate}
 
     def refresh(self) -> None:
+        for half in (self._users, self._items):
+            for table in (half.side.factors, half.side.biases):
+                if table is not None:
+                    table.index_fill_(0, half.empty, 0)
         if not self._automatic:
             largest = over_values(self.task, lambda values: torch.stack(values.aminmax()).abs().max())
             self._largest_sane = DIVERGED * max(1 + largest, self._size())
 
     def _half(self, name: str, side: Side, rows: CompressedRows) -> _Half:
         objective, placement = self.task.objective, self.task.placement
-        counts = placement.counts(name, rows).to(side.factors).clamp_(min=1)
+        counts = placement.counts(name, rows).to(side.factors)
+        empty, counts = (counts == 0).nonzero()[:, 0], counts.clamp(min=1)
         shares = torch.stack(self._rule.of_rows(counts))
         shares[1] *= objective.biases
         penalties = objective.standard_penalty, objective.bias_penalty or Penalty()
         paid = torch.stack([penalty.of(counts) / counts for penalty in penalties])
-        return _Half(side, shares, paid, placement.zeros(name, self.task.backend, len(counts), 4))
+        return _Half(side, empty, shares, paid, placement.zeros(name, self.task.backend, len(counts), 4))
 
     def _epoch(self, number: int, penalty_factor: float) -> None:
         rate = self._rate * self._rule.of_epoch(number)
