@@ -90,8 +90,8 @@ def fit_memory(data: Interactions, factors: int, device: str = "auto") -> dict[s
         model = model_type(name)(factors=factors)
         if model.implicit or data.values is not None:
             choice = choose_config("heuristic", expected_case(model, data), backend.hardware)
-            request = Request(data, choice, limit=None, results=0, laid_out=False)
-            needs[name] = request.footprint(backend).resident_bytes()
+            request = Request(data, choice, backend.hardware)
+            needs[name] = request.resident_bytes()
     return {"device": resolved, "factors": factors, "bytes": needs}
 
 

@@ -13,7 +13,7 @@ from tritonmf.models.workload import expected_case
 from tritonmf.protocols.backend import Backend
 from tritonmf.scale.peers import Peers
 from tritonmf.scale.placement import Placement
-from tritonmf.scale.planner import Request, choose_placement
+from tritonmf.scale.planner import Request, resident_placement
 
 if TYPE_CHECKING:
     from tritonmf.models.base import Model
@@ -56,8 +56,12 @@ def place(
     given = "heuristic" if model.config is None else model.config
     choice = peers.agree(lambda: choose_config(given, expected_case(model, data), backend.hardware))
     limit = None if model.memory_limit is None else int(model.memory_limit)
-    placement = choose_placement(
-        Request(data, choice, limit, results, laid_out), backend, device_memory(backend), peers
-    )
+    request = Request(data, choice, backend.hardware, limit, model.duplicates == "sum", results, laid_out)
+    memory = device_memory(backend)
+    placement = resident_placement(request, memory) if peers.size == 1 else None
+    if placement is None:
+        from tritonmf.scale.block_planner import blocked_placement
+
+        placement = blocked_placement(request, backend, memory, peers)
     placement.admit(choice)
     return placement

@@ -231,7 +231,7 @@ def _plan(device: str, workload: Workload, choice: Choice, solver: Solver) -> di
         "entry_count": profile.entries,
         "merged": len(workload.events) - profile.entries,
         "placement": task.placement.description,
-        **task.placement.figures,
+        **task.placement.figures(len(workload.events) > profile.entries),
         "precision": choice.case.precision,
         "config": choice.config.to_dict(choice.case, task.backend.hardware),
         "config_source": choice.source,

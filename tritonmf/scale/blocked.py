@@ -45,7 +45,7 @@ class BlockedPlacement(Placement):
     in_one_piece = False
 
     def __init__(self, shard: Shard, figures: Mapping[str, Any], core_sharers: int) -> None:
-        super().__init__(figures, reorders=False)
+        super().__init__(lambda repeats: figures, reorders=False)
         self.shard, self.peers, self._core_sharers = shard, shard.peers, core_sharers
         self.streamed, self.far = shard.sizes.streamed, shard.sizes.far
         self.description = _description(shard)

@@ -38,9 +38,16 @@ class Footprint:
 
     @classmethod
     def of(
-        cls, case: Case, config: Any, hardware: Hardware, *, values: bool = True, times: bool = False
+        cls,
+        case: Case,
+        config: Any,
+        hardware: Hardware,
+        *,
+        values: bool = True,
+        times: bool = False,
+        repeats: bool = False,
     ) -> Footprint:
-        """For a settled case and its configuration, on data with or without values and times."""
+        """For a settled case and its configuration, on data with or without values, times and repeats."""
         on_host = hardware.backend == "cpu" or hardware.name == "interpreter"
         value, stride = 4 * values, -(-case.factors // 8) * 8
         entry = 4 + value
@@ -50,9 +57,9 @@ class Footprint:
         else:
             # torch's sort holds keys and int64 positions twice over, beside its input.
             sorting = 36 + 2 * value
-        matrix = (
-            2 * entry + value + 8 * (times and on_host) + (REORDERING * entry if _reorders(config) else 0)
-        )
+        matrix = 2 * entry + value + REORDERING * entry * _reorders(config)
+        if on_host:  # The events share the users' orientation, unless pairs were merged.
+            matrix += 8 * times + entry * repeats
         table = 4 * (stride + 3 * case.biases + 2)  # factors and biases, their penalties, and those scaled
         plain = cls(case, on_host, _reorders(config), sorting, matrix, entry, 0, 0, 2, table)
         return {"als": _for_als, "sgd": _for_sgd, "ccd": _for_ccd}[case.operation](plain, config, hardware)

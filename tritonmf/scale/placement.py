@@ -27,6 +27,9 @@ from tritonmf.scale.peers import Peers
 
 RUN_ROWS = 1 << 16
 
+# The planner's numbers for the plan, given whether pairs turned out to repeat.
+Figures = Callable[[bool], Mapping[str, Any]]
+
 # Solves all of a side's rows in place, and leaves every process with the result.
 RowSolver = Callable[[HalfStep, Unknowns], None]
 
@@ -62,7 +65,7 @@ class _OneBlock:
 
 
 class Placement:
-    """All the entries on one device, as one block. `figures` are the planner's, for the plan."""
+    """All the entries on one device, as one block."""
 
     description = "resident"
     peers = Peers()
@@ -70,8 +73,8 @@ class Placement:
     streamed = False
     far: tuple[str, ...] = ()  # the sides whose tables are not on the device
 
-    def __init__(self, figures: Mapping[str, Any] | None = None, reorders: bool = True) -> None:
-        self.figures, self._reorders = dict(figures or {}), reorders
+    def __init__(self, figures: Figures = lambda repeats: {}, reorders: bool = True) -> None:
+        self.figures, self._reorders = figures, reorders
 
     def session(self) -> AbstractContextManager[Any]:
         """The context of the whole fit."""

@@ -84,7 +84,8 @@ class Load:
         return (profile.users + profile.items) * (HOST_ROW_BYTES + footprint.vectors) * footprint.on_host
 
     def _forms(self) -> Iterator[tuple[bool, tuple[str, ...]]]:
-        yield False, ()
+        if self.processes > 1 or not self.footprint.on_host:
+            yield False, ()
         yield True, ()
         yield True, (max(SIDES, key=self.rows.__getitem__),)
         yield True, SIDES

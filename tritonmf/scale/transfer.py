@@ -109,8 +109,7 @@ class Link:
 class CudaLink(Link):
     """Loads on a second stream, so that the next block arrives while the kernels of this one still run.
 
-    The host waits for the device between blocks. That bounds the memory to two blocks, and no tensor is
-    freed while another stream than its own uses it.
+    The host waits for the device between blocks. That bounds the memory to two blocks.
     """
 
     def __init__(self, device: torch.device, store: Store) -> None:
@@ -119,8 +118,13 @@ class CudaLink(Link):
 
     def _start_loading(self, item: Item) -> Item:
         def fetched(tensor: Tensor) -> Tensor:
-            return tensor if tensor.is_cuda else tensor.pin_memory().to(self.device, non_blocking=True)
+            if tensor.is_cuda:
+                return tensor
+            loaded = tensor.pin_memory().to(self.device, non_blocking=True)
+            loaded.record_stream(computing)  # Once freed, it is not reused while kernels may still read it.
+            return loaded
 
+        computing = torch.cuda.current_stream(self.device)
         with torch.cuda.stream(self._copying):
             return map_tensors(item, fetched)
 
