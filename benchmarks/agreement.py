@@ -27,11 +27,10 @@ LIMIT = 0.005
 
 
 def corner(data: tmf.Interactions, size: int) -> tmf.Interactions:
-    """The most popular items, and users of theirs from the longest row to about the median."""
+    """The most popular items, and the users who have the most of them."""
     chosen = np.isin(data.item_codes, np.bincount(data.item_codes).argsort(kind="stable")[-size:])
     lengths = np.bincount(data.user_codes[chosen])
-    ranks = np.linspace(0, np.count_nonzero(lengths) // 2, size).astype(int)
-    part = data[chosen & np.isin(data.user_codes, (-lengths).argsort(kind="stable")[ranks])]
+    part = data[chosen & np.isin(data.user_codes, lengths.argsort(kind="stable")[-size:])]
     return tmf.Interactions(part.users, part.items, part.values)
 
 
@@ -41,7 +40,7 @@ def configs(device: str, data: tmf.Interactions) -> dict[str, Any]:
     return {
         "shared": {"reorder": "similar", "tile_kernel": "shared", "tile_reuse": 0},
         "dense": {"reorder": "both", "tile_kernel": "dense", "tile_reuse": 0},
-        "l2": {"l2_columns": max(min(data.shape) // 4, 1), "l2_entries": 5},
+        "l2": {"l2_columns": max(min(data.shape) // 4, 1), "l2_entries": 1},
         **{name: name for name in PRESETS},
     }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
@@ -41,10 +41,17 @@ def _row_checks(stage: str, variants: Sequence[str], ranks: Sequence[int], **set
         yield Case(stage, 90, partial(checks.row_kernels, **settings), arguments)
 
 
+def _tile_checks(stage: str, ranks: Mapping[str, Sequence[int]], **settings: str) -> Iterator[Case]:
+    for use, variant in product(ranks, ("biases", "weighted")):
+        for factors in ranks[use]:
+            yield Case(stage, 90, partial(checks.tile_kernels, **settings), (use, variant, factors))
+
+
 def cases() -> Iterator[Case]:
     """First one pass through checking, measuring and tuning for ALS at the Netflix shape; then the rest."""
     usual = ("biases", "weighted")
     yield from _row_checks("check", usual, FIRST_RANKS)
+    yield from _tile_checks("check", {"l2": (128,), "bals": (64,)})
     for name, factors in product(ALTERNATING, FIRST_RANKS):
         yield Case("als", 90, measures.iteration, (name, "netflix", factors))
     for factors in FIRST_RANKS:
@@ -64,6 +71,10 @@ def cases() -> Iterator[Case]:
     yield from _row_checks("wide", usual, (33, 128, 256), method="exact")
     yield from _row_checks("wide", usual, (100, 256), method="subspace")
     yield from _row_checks("wide", usual, (64,), config="gates")
+    yield from _tile_checks(
+        "wide", {"shared": (20, 64, 128), "split": (32, 100), "dense": (64, 200), "bals": (128,)}
+    )
+    yield from _tile_checks("wide", {"shared": (32,), "dense": (100,)}, precision="float32")
     for shape in SHAPES:
         for factors, name in product(RANKS, MODELS):
             if shape != "netflix" or factors not in FIRST_RANKS or name not in ALTERNATING:

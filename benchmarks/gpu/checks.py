@@ -16,6 +16,8 @@ import tritonmf as tmf
 from benchmarks import sets
 from benchmarks.gpu.bench import MODELS, TINY_SHAPE, Bench, Skipped
 from benchmarks.row_problems import TOLERANCES, RowProblem, als_kernels, border_lengths
+from benchmarks.tile_problems import USES, tile_problem
+from tritonmf.kernels.launching import recorded
 
 # How far a GPU's objective may be from the CPU's. SGD's depends on the order of its updates.
 AGREEMENT = {"als": 0.005, "implicit-als": 0.005, "ccd": 0.005, "sgd": 0.03}
@@ -31,12 +33,33 @@ def row_kernels(bench: Bench, variant: str, factors: int, **settings: str) -> di
     kernels = als_kernels(
         bench.backend.hardware, variant, 8 if bench.tiny else factors, **{"config": config} | settings
     )
-    lengths, tolerance = border_lengths(kernels), TOLERANCES[kernels.case.precision]
+    tolerance = TOLERANCES[kernels.case.precision] / 20
+    return _alone_and_together(
+        bench, RowProblem.random(kernels, border_lengths(kernels), bench.backend.device, tolerance=tolerance)
+    )
+
+
+def tile_kernels(bench: Bench, use: str, variant: str, factors: int, **settings: str) -> dict[str, Any]:
+    """As `row_kernels`, for one use of tiles, whose kernels must have run."""
+    backend = bench.backend
+    problem = tile_problem(
+        backend.hardware, use, variant, 8 if bench.tiny else factors, backend.device, **settings
+    )
+    with recorded() as launches:
+        result = _alone_and_together(bench, problem)
+    return (
+        result
+        if USES[use][1] <= {call.name for call in launches}
+        else verdict(False, error="no tile was taken")
+    )
+
+
+def _alone_and_together(bench: Bench, problem: RowProblem) -> dict[str, Any]:
+    kernels, tolerance = problem.kernels, TOLERANCES[problem.kernels.case.precision]
     with bench.backend.session():
-        problem = RowProblem.random(kernels, lengths, bench.backend.device, tolerance=tolerance / 20)
         error = problem.error()
         alone = problem.solved().factors
-        copies = 2 if bench.tiny else max(2, 2**28 // (sum(lengths) * kernels.stride))
+        copies = 2 if bench.tiny else max(2, 2**28 // (problem.rows.entry_count * kernels.stride))
         together = problem.repeated(copies).solved(in_place=True).factors.view(copies, *alone.shape)
     # A library may factor a large batch by another algorithm than a small one.
     spread = float((together - alone).abs().max() / alone.abs().max())
@@ -118,6 +141,11 @@ def touch_every_kernel(device: str) -> None:
             with bench.backend.session():
                 RowProblem.random(
                     kernels, border_lengths(kernels), bench.backend.device, tolerance=0.1
+                ).solved(in_place=True)
+        for use in USES:
+            with bench.backend.session():
+                tile_problem(
+                    bench.backend.hardware, use, variant, 8 if bench.tiny else 50, bench.backend.device
                 ).solved(in_place=True)
     for name in MODELS:
         data = tmf.datasets.synthetic(TINY_SHAPE if bench.tiny else (300, 200, 6000), device="cpu")

@@ -50,11 +50,15 @@ def panel_entries(panels, tile, member, step):
     """As a kernel finds them: from the list and the bits alone."""
     first, count, first_step = panels.lists[tile].tolist()
     words = panels.masks[first_step : first_step - (-count // step), member].tolist()
-    bits = [index * step + bit for index, word in enumerate(words) for bit in range(32) if word >> bit & 1]
-    span = panels.spans[tile, member].tolist()
-    assert len(bits) == span[COUNT]
+    span, found = panels.spans[tile, member].tolist(), []
     listed = panels.columns[first : first + count].tolist()
-    return [(span[FIRST] + number, span[ROW], listed[bit]) for number, bit in enumerate(bits)]
+    for index, word in enumerate(words):
+        columns = [listed[index * step + bit] for bit in range(32) if word >> bit & 1]
+        found += [
+            (place, span[ROW], column) for place, column in enumerate(columns, span[FIRST] + (word >> 32))
+        ]
+    assert len(found) == span[COUNT]
+    return found
 
 
 def dispatched_entries(rows, part, step, batching):

@@ -34,6 +34,7 @@ class TileConfig(KernelConfig):
     dense_height: int = 16
     tile_width: int = 4096  # shared: the columns of a tile; dense: the most that a band may list
     tile_reuse: float = 2.0  # the least entries for each vector loaded, for a tile to be taken
+    tile_stages: int = 3  # float32 always takes 1
 
     l2_columns: int = 0  # the columns of a slab; 0 turns the schedule off
     l2_entries: int = 2048  # the least entries that a row must have for each slab
@@ -48,11 +49,12 @@ class TileConfig(KernelConfig):
             large = max(profile.users, profile.items) * _vector_bytes(case) > 2 * hardware.cache_bytes > 0
             columns = _slab_columns(case, hardware) if large and _sums_grams(case) else 0
             return replace(self, shared_height=min(MOST_SHARED[width], 4), l2_columns=columns, l2_entries=run)
+        config = replace(self, tile_stages=2) if case.biases else self  # Triton 3.6 spills with 3.
         # Past those ranks the row kernel gathers again at each step. Density alone assures this much reuse.
         assured = self.dense_height * profile.entries / max(profile.users * profile.items, 1)
         if _dense_heights(case) and assured >= PLAIN_DENSE_REUSE:
-            return replace(self, tile_kernel="dense", tile_reuse=PLAIN_DENSE_REUSE)
-        return self
+            return replace(config, tile_kernel="dense", tile_reuse=PLAIN_DENSE_REUSE)
+        return config
 
     def tile_space(self, case: Case, hardware: Hardware) -> dict[str, tuple[Any, ...]]:
         """What the tuner may vary, around this configuration."""
@@ -61,6 +63,8 @@ class TileConfig(KernelConfig):
             space["tile_kernel"] = tile_kernels(case)
             space["tile_width"] = (1024, 4096, 16384, 65536)
             space["tile_reuse"] = (1.25, 1.5, 2.0, 3.0, PLAIN_DENSE_REUSE, 6.0)
+            if case.precision == "float16":
+                space["tile_stages"] = (1, 2, 3, 5)
         if _dense_heights(case):
             space["dense_height"] = _dense_heights(case)
         if _sums_grams(case):
@@ -82,6 +86,7 @@ class TileConfig(KernelConfig):
             self.require("shared_height", range(1, MOST_SHARED[case.padded_factors] + 1))
         if self.tile_kernel == "dense":
             self.require("dense_height", _dense_heights(case))
+        self.require("tile_stages", range(1, 9))
         self.require("tile_width", range(1, WHOLE_BAND + 1))
         self.require("l2_columns", range(WHOLE_BAND + 1) if _sums_grams(case) else (0,))
         self.require("l2_entries", range(WHOLE_BAND + 1))

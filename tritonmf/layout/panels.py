@@ -1,8 +1,8 @@
 """Tiles as the kernels read them.
 
 A kernel takes a tile's list `step` columns at a time and needs to know at once which rows have which of
-them, so each run's local indices become bits: one word for each row and step. A row's k-th set bit is the
-k-th entry of its run, which is how the kernel finds the value.
+them, so each run's local indices become bits: one word for each row and step. The word also says how many of
+the run's entries came before, so a kernel finds the values with no cursor, which would stop its prefetching.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class Panels:
     spans: Tensor  # int64 [tiles, height, 4]: every row's run, which may be empty
     lists: Tensor  # int64 [tiles, 3]: where its list begins in `columns`, its length, and its first step
     columns: Tensor  # int32
-    masks: Tensor  # int32 [steps, height]: bit i says whether the row has the step's i-th column
+    masks: Tensor  # int64 [steps, height]: bit i for the step's i-th column; from bit 32, the entries before
 
     @classmethod
     def of(cls, rows: CompressedRows, tiles: Tiles, chosen: Tensor, step: int) -> Panels:
@@ -41,11 +41,13 @@ class Panels:
         spans[owners, lanes] = runs
 
         counts = runs[:, COUNT]
-        places = (runs[:, FIRST] - offsets_of(counts)[:-1]).repeat_interleave(counts)
-        places += torch.arange(len(places), device=places.device)
-        indices = tiles.local_indices[places]
+        numbers = torch.arange(int(counts.sum()), device=counts.device)
+        numbers -= offsets_of(counts)[:-1].repeat_interleave(counts)
+        indices = tiles.local_indices[runs[:, FIRST].repeat_interleave(counts).add_(numbers)].long()
         words = (first_steps[owners] * height + lanes).repeat_interleave(counts)
         words.add_(indices // step, alpha=height)
-        masks = indices.new_zeros(int(first_steps[-1]) * height).index_add_(0, words, 1 << indices % step)
+        masks = words.new_zeros(int(first_steps[-1]) * height)
+        masks.scatter_reduce_(0, words, numbers << 32, "amin", include_self=False)
+        masks.index_add_(0, words, 1 << indices % step)
         columns = tiles.columns[chosen.repeat_interleave(tiles.loads())]
         return cls(spans, lists, columns, masks.view(-1, height))

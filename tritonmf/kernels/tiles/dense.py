@@ -13,13 +13,33 @@ import triton.language as tl
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Solved
 from tritonmf.kernels.rows.gathering import add_product, load_span, load_terms, load_vector
 from tritonmf.kernels.rows.solving import conjugate_gradients
-from tritonmf.kernels.tiles.reading import Tiled, gather_listed, load_list, read_mask
+from tritonmf.kernels.tiles.reading import Tiled, gather_listed, load_list, load_listed, read_mask
 
 
 @triton.jit
 def _scales(operand: tl.tensor) -> tl.tensor:
     """For each row, a divisor that brings its peak to 2¹⁵, near the top of float16's range."""
     return tl.maximum(tl.max(tl.abs(operand), 1, keep_dims=True), 1e-30) / 32768
+
+
+@triton.jit
+def _load_block(
+    entries: Entries,
+    fixed: Fixed,
+    listing: tl.tuple,
+    lanes: tl.tensor,
+    places: tl.tensor,
+    present: tl.tensor,
+    form: tl.constexpr,
+) -> tl.tuple:
+    """a and b [HEIGHT, STEP], zero where a row lacks a column."""
+    _, weights, targets = load_terms(entries, fixed, places, present, form)
+    if form.implicit:
+        targets *= weights + 1
+    elif form.biases:  # Read once for each listed column, where `load_terms` would for each entry.
+        biases = tl.load(fixed.biases + load_listed(listing, lanes))
+        targets = tl.load(entries.data + places, present, 0.0) - weights * biases[None, :]
+    return weights, targets
 
 
 @triton.jit
@@ -39,17 +59,18 @@ def _pull_by_block(
     pulled = tl.zeros_like(x)
     scales = _scales(pulled)
     totals = tl.zeros([HEIGHT, STEP], tl.float32)
-    done = tl.zeros([HEIGHT, 1], tl.int32)
     for listed in range(0, count, STEP):
         y = gather_listed(fixed, listing, listed + lanes, coordinates, form)
-        present, numbers, done = read_mask(masks + listed // STEP * HEIGHT, done, STEP)
-        _columns, weights, targets = load_terms(entries, fixed, firsts + numbers, present, form)
+        present, numbers = read_mask(masks + listed // STEP * HEIGHT, STEP)
+        weights, targets = _load_block(
+            entries, fixed, listing, listed + lanes, firsts + numbers, present, form
+        )
         predictions = add_product(rounded, tl.trans(y), tl.zeros([HEIGHT, STEP], tl.float32)) * x_scales
         if form.biases:
             predictions += bias
         misfits = -weights * predictions
         if TARGETS:
-            misfits += targets * (weights + 1) if form.implicit else targets
+            misfits += targets
         totals += misfits
         if y.dtype == tl.float16:
             # The largest misfit is not known in advance, so the sum is rescaled whenever it grows.

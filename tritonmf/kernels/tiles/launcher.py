@@ -82,7 +82,9 @@ class TileKernels:
         else:
             # Each thread gathers 16 bytes of a step's vectors.
             height, step, warps = config.shared_height, 16, min(width // (16 if halves else 8), 8)
-        stages = min(config.slab_stages, 3) if halves else 1
+        # On Blackwell, Triton 3.6 crashes if it pipelines a loop that masks or scales its tile.
+        crashes = self.form.tensor_memory and config.tile_kernel == "shared"
+        stages = config.tile_stages if halves and not crashes else 1
         # Left to itself, the assembler spills the large kernels to stay at 128 registers.
         cap = 255 if config.tile_kernel == "dense" or width == 128 else 0
         return {"HEIGHT": height, "STEP": step, "num_warps": warps, "num_stages": stages, "maxnreg": cap}

@@ -27,12 +27,18 @@ def load_list(tiled: Tiled, tile: tl.tensor, HEIGHT: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def load_listed(listing: tl.tuple, lanes: tl.tensor) -> tl.tensor:
+    """Some of a tile's columns, and column 0 past their end."""
+    columns, count, _ = listing
+    return tl.load(columns + lanes, lanes < count, 0)
+
+
+@triton.jit
 def gather_listed(
     fixed: Fixed, listing: tl.tuple, lanes: tl.tensor, coordinates: tl.tensor, form: tl.constexpr
 ) -> tl.tensor:
     """[lanes, coordinates] of a tile's vectors: the one load that serves all of its rows."""
-    columns, count, _ = listing
-    return gather(fixed, tl.load(columns + lanes, lanes < count, 0), lanes < count, coordinates, form)
+    return gather(fixed, load_listed(listing, lanes), lanes < listing[1], coordinates, form)
 
 
 @triton.jit
@@ -45,8 +51,9 @@ def count_bits(words: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def read_mask(masks: tl.tensor, done: tl.tensor, STEP: tl.constexpr) -> tl.tuple:
-    """For rows that have `done` entries behind them: (present, each entry's number, done after this step)."""
-    words = tl.load(masks).to(tl.uint32, bitcast=True)
+def read_mask(masks: tl.tensor, STEP: tl.constexpr) -> tl.tuple:
+    """Which of a step's columns a row has, and the number of each such entry within its run."""
+    words = tl.load(masks)
+    present, before = words.to(tl.uint32), (words >> 32).to(tl.int32)
     bits = tl.full([STEP], 1, tl.uint32) << tl.arange(0, STEP).to(tl.uint32)
-    return (words & bits) != 0, done + count_bits(words & (bits - 1)), done + count_bits(words)
+    return (present & bits) != 0, before + count_bits(present & (bits - 1))

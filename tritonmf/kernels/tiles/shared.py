@@ -37,24 +37,22 @@ def _sum_tile(
     """Each row's span, and each row's sums as `add_entries` keeps them."""
     listing = load_list(tiled, tile, HEIGHT)
     _, count, masks = listing
-    spans, units, sums, done = (), (), (), ()
+    spans, units, sums = (), (), ()
     for member in tl.static_range(HEIGHT):
         spans += (load_span(tiled.spans, tile * HEIGHT + member),)
         units += (root_unit(entries, fixed, spans[member][0], form),)
         sums += (empty_sums(fixed, form, STEP, form.width),)
-        done += (tl.zeros([], tl.int32),)
     for listed in range(0, count, STEP):
         y = gather_listed(fixed, listing, listed + tl.arange(0, STEP), tl.arange(0, form.width), form)
-        next_sums, next_done = (), ()
+        next_sums = ()
         for member in tl.static_range(HEIGHT):
-            present, numbers, after = read_mask(masks + listed // STEP * HEIGHT + member, done[member], STEP)
+            present, numbers = read_mask(masks + listed // STEP * HEIGHT + member, STEP)
             _columns, weights, targets = load_terms(entries, fixed, spans[member][1] + numbers, present, form)
             own = tl.where(present[:, None], y, tl.zeros_like(y))
             next_sums += (
                 add_entries(sums[member], (own, weights, targets), None, None, units[member], fixed, form),
             )
-            next_done += (after,)
-        sums, done = next_sums, next_done
+        sums = next_sums
     return spans, sums
 
 
