@@ -1,8 +1,8 @@
 """`python -m benchmarks.convergence`: test RMSE against the seconds of a whole fit, on the CPU.
 
 Each point is a fit of its own, set-up included. LIBMF and SGD run each number of epochs with the best
-settings of a grid, which `--search` finds and stores. It writes benchmarks/results/convergence.json and
-docs/convergence.png. TRITONMF_DATA names the folder of data sets, and TRITONMF_LIBMF the LIBMF library.
+settings of a grid, which `--search` finds and stores. It writes benchmarks/results/convergence.json, and
+the plot and the table of docs/sgd-ccd.md. TRITONMF_DATA names the data sets' folder, and TRITONMF_LIBMF LIBMF.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import re
 import time
 from dataclasses import dataclass
 from itertools import product
@@ -24,7 +25,7 @@ from benchmarks.peers import libmf, surprise
 from tritonmf.data.interactions import Interactions
 
 SETTINGS = harness.RESULTS / "convergence-settings.json"
-PLOT = Path(__file__).parents[1] / "docs" / "convergence.png"
+PAGE = Path(__file__).parents[1] / "docs" / "sgd-ccd.md"
 
 SETS = ("ml-latest-small", "jester", "netflix 3M")
 FACTORS = 64
@@ -155,13 +156,32 @@ def plot(results: dict[str, Any]) -> None:
         final = found["ratios"]["libmf_final_rmse"]
         least = min(point["rmse"] for points in found["curves"].values() for point in points)
         axes.axhline(final, color="grey", linewidth=0.6)
-        axes.set(title=f"{title}: {found['entries']:,} ratings", ylim=(least * 0.995, final * 1.08))
+        kind = "synthetic ratings" if title in sets.GENERATED else "ratings"
+        axes.set(title=f"{title}: {found['entries']:,} {kind}", ylim=(least * 0.995, final * 1.08))
         axes.set(xlabel="seconds of a whole fit", ylabel="test RMSE")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     figure.suptitle(
         "{factors} factors, {threads} threads of {cpu}".format(factors=FACTORS, **harness.machine())
     )
-    figure.savefig(PLOT, dpi=100)
+    figure.savefig(PAGE.with_name("convergence.png"), dpi=100)
+
+
+def rewrite_table(results: dict[str, Any]) -> None:
+    lines = [
+        "| data | LIBMF's final RMSE | SGD, to the same RMSE | the fastest of ours, to the final RMSE "
+        "| SGD with its default penalty, to the final RMSE |",
+        "| --- " * 5 + "|",
+    ]
+    for name, found in results.items():
+        ratio = found["ratios"]
+        each = ratio["each_to_libmf_final_rmse"]
+        shown = ratio["sgd_to_the_same_rmse"], each[ratio["fastest"]], each["SGD, default penalty"]
+        same, fastest, default = (f"{figure:.1f}×" if figure else "not reached" for figure in shown)
+        lines.append(
+            f"| {name} | {ratio['libmf_final_rmse']:.4f} | {same} | {fastest} ({ratio['fastest']}) | {default} |"
+        )
+    table = "\n".join(["<!-- ratios -->", *lines, "<!-- end -->"])
+    PAGE.write_text(re.sub("<!-- ratios -->.*?<!-- end -->", table, PAGE.read_text(), flags=re.DOTALL))
 
 
 def main() -> None:
@@ -182,6 +202,7 @@ def main() -> None:
         print(name, json.dumps(ratios(curves)), flush=True)
     harness.store("convergence", {"factors": FACTORS, "sets": results})
     plot(results)
+    rewrite_table(results)
 
 
 if __name__ == "__main__":

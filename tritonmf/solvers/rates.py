@@ -1,4 +1,4 @@
-"""SGD's learning rates, for standardised ratings. Each is a function of the epoch and a row's count alone."""
+"""SGD's learning rates and the size of its start, for standardised ratings. None depends on a fit's past."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+
+from tritonmf.solvers.base import Task
 
 # A row's rate has fallen by √2 at this many entries. A bias is one number, and settles on far fewer.
 HALFWAY_ENTRIES = 80
@@ -18,6 +20,13 @@ OPENING_EPOCHS = 2
 
 # A bias's gradient is not damped by a small vector, so under one rate for all rows it takes this share.
 BIAS_SHARE = 0.2
+
+# The start's spread, times √rank. It shrinks once rate × a row's steps passes AMPLE_STEPS, and faster where
+# a sample pays under USUAL_PENALTY. Steps past GROWING_EPOCHS do not count: `patience` would not wait for them.
+START_SPREAD = 0.6
+AMPLE_STEPS = 5
+USUAL_PENALTY = 0.08
+GROWING_EPOCHS = 12
 
 
 @dataclass(frozen=True)
@@ -63,3 +72,17 @@ class DecayingRate:
 
 
 RateRule = RowRates | DecayingRate
+
+
+def start_spread(task: Task, rate: float, epochs: int) -> float:
+    """How far factors start from their centre.
+
+    From a small start the strongest directions grow first and noise last, which predicts better if there are
+    steps enough. Nonnegative factors grow in no such order.
+    """
+    profile, objective, epochs = task.case.profile, task.objective, min(epochs, GROWING_EPOCHS)
+    length = profile.entries / (profile.users + profile.items)
+    shrinking = 1 if task.case.nonnegative else min(max(rate * epochs * length / AMPLE_STEPS, 1), epochs)
+    paid = objective.standard_penalty.of(2 * length) / (2 * length) * objective.opening_factor
+    lightness = USUAL_PENALTY / min(max(paid, USUAL_PENALTY / 2), USUAL_PENALTY)
+    return START_SPREAD / shrinking**lightness / task.case.factors**0.5

@@ -16,13 +16,8 @@ from tritonmf.objective import Penalty
 from tritonmf.protocols.backend import Side
 from tritonmf.protocols.sgd import BIAS_KEEP, BIAS_RATE, KEEP, RATE, Epoch, Learner, SgdKernels
 from tritonmf.solvers.base import Solver, Task
-from tritonmf.solvers.rates import RateRule
+from tritonmf.solvers.rates import RateRule, start_spread
 from tritonmf.solvers.values import carried_mean, over_values
-
-# Factors start within this over √rank of their centre. From a smaller start the strongest directions grow
-# first and noise last, which predicts better, so it shrinks once rate × a row's steps passes AMPLE_STEPS.
-START_SPREAD = 0.6
-AMPLE_STEPS = 5
 
 # The loss steepens with a mean that the factors carry; past this many deviations the rate falls in step.
 STEEP_MEAN = 4
@@ -68,11 +63,7 @@ class SgdSolver(Solver):
         mean = carried_mean(task)
         self._rate = rule.AUTO / max(abs(mean) / STEEP_MEAN, 1) if learning_rate is None else learning_rate
 
-        rank, profile = task.case.factors, task.case.profile
-        steps = epochs * profile.entries / (profile.users + profile.items)
-        # Nonnegative factors have no such order, and need their distance from zero.
-        shrinking = 1 if task.case.nonnegative else min(max(self._rate * steps / AMPLE_STEPS, 1), epochs)
-        spread, centre = START_SPREAD / shrinking / math.sqrt(rank), math.sqrt(abs(mean) / rank)
+        spread, centre = start_spread(task, self._rate, epochs), math.sqrt(abs(mean) / task.case.factors)
         if task.case.nonnegative:
             centre = spread if mean <= 0 else max(centre, spread)
         self.users = self.new_side("user", self.kernels.stride, spread, centre)
