@@ -49,7 +49,7 @@ class TileConfig(KernelConfig):
             large = max(profile.users, profile.items) * _vector_bytes(case) > 2 * hardware.cache_bytes > 0
             columns = _slab_columns(case, hardware) if large and _sums_grams(case) else 0
             return replace(self, shared_height=min(MOST_SHARED[width], 4), l2_columns=columns, l2_entries=run)
-        config = replace(self, tile_stages=2) if case.biases else self  # Triton 3.6 spills with 3.
+        config = replace(self, tile_stages=1) if case.biases else self  # Triton 3.6 spills with more.
         # Past those ranks the row kernel gathers again at each step. Density alone assures this much reuse.
         assured = self.dense_height * profile.entries / max(profile.users * profile.items, 1)
         if _dense_heights(case) and assured >= PLAIN_DENSE_REUSE:
