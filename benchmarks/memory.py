@@ -6,7 +6,7 @@ Each case fits the Netflix shape times `scale` at 64 factors, in fresh processes
 float32 arrays. The peak is how far a process's resident memory rises during `fit`; on a GPU, how far
 torch's allocations do. The bytes for each entry also count what `Interactions` adds to the arrays.
 Resident memory includes mapped files' pages, which the system can take back; private memory does not.
-`--full` adds three of the cases on all 99 million entries.
+`--full` adds two of the cases on all 99 million entries.
 """
 
 import argparse
@@ -51,7 +51,6 @@ CASES = {
     "SGD": Case("SGD"),
     "CCD": Case("CCD"),
     "ALS, limit 1": Case("ALS", 1.0),
-    "ALS, limit 0.5": Case("ALS", 0.5),
     "ALS, limit 0.25": Case("ALS", 0.25),
     "ImplicitALS, limit 1": Case("ImplicitALS", 1.0),
     "SGD, limit 1": Case("SGD", 1.0),
@@ -60,7 +59,7 @@ CASES = {
     "ALS, 2 processes": Case("ALS", processes=2),
     "SGD, 2 processes": Case("SGD", processes=2),
 }
-FULL_SIZE = ("ALS", "ALS, limit 0.25", "SGD, limit 0.25")
+FULL_SIZE = ("ALS", "ALS, limit 0.25")
 
 
 def status(name):

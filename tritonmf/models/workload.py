@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tritonmf.models.base import Model
 
 # Targets are made in pieces of this many entries, which bounds their temporaries.
-PIECE = 1 << 20
+PIECE = 1 << 19
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Footprint:
     arranging: int  # each entry, for a moment while a schedule is made
     orientations: int  # how many schedules hold each entry
     table: int  # each row of a side's tables
+    source: int = 0  # each entry of a streamed block while it is made: what it is made from, and any copy
     schedule_row: int = 0
     staged: int = 0  # each row of the fixed side, during a half-step
     vectors: int = 0  # each row, on the device even when its tables are not
@@ -130,6 +131,7 @@ def _for_als(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
 def _for_sgd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
     # Each row has its rates, and the shares and penalties that they are made from in each epoch.
     samples = replace(plain, block=12, derived=12, orientations=1, table=plain.table + 32)
+    samples = replace(samples, source=plain.block + 12 * plain.on_host)
     if hardware.backend == "cpu":
         return samples
     halves = plain.table // 2 if plain.case.precision == "float16" else 0
@@ -137,4 +139,6 @@ def _for_sgd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
 
 
 def _for_ccd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
-    return replace(plain, derived=4, vectors=32, schedule_row=0 if hardware.backend == "cpu" else 40)
+    return replace(
+        plain, derived=4, source=4, vectors=32, schedule_row=0 if hardware.backend == "cpu" else 40
+    )

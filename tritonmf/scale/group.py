@@ -43,7 +43,7 @@ class Group(Peers):
 
     def agree(self, function: Callable[[], Result]) -> Result:
         result, error = _attempt(function) if self.rank == 0 else (None, None)
-        message = [result, self._portable(error)]
+        message: list[Any] = [result, self._portable(error)]
         dist.broadcast_object_list(message, group=self._group, group_src=0)
         if message[1] is not None:
             raise error or message[1]

@@ -62,9 +62,7 @@ class Load:
         working = footprint.workspace(sizes.block_entries, sizes.block_rows)
         working += max(near, default=0) * footprint.staged + self._window_bytes(sizes)
         if sizes.streamed:
-            # A block is made from the matrix's entries, and on the CPU then copied to disk.
-            making += block + sizes.block_entries * footprint.derived * footprint.on_host
-            making += sizes.block_entries * (8 if footprint.derived else 0)
+            making += block + sizes.block_entries * footprint.source
             working += footprint.buffers * block
         else:
             entry = footprint.block * footprint.orientations

@@ -97,12 +97,24 @@ class Sorter:
         cursors, rows = offsets[borders[:-1]], self.shard_store.array(int(offsets[-1]), np.int32)
         for piece in pieces:
             if len(piece[0]):
-                _deal(piece, bucket_of_row[piece[0]], cursors, [rows, *outputs])
+                self._deal(piece, bucket_of_row[piece[0]], cursors, [rows, *outputs])
         for first, last in pairwise(borders.tolist()):
             if last - first > 1 or column_count:
                 span = slice(offsets[first], offsets[last])
                 _sort(rows[span] - first, last - first, [array[span] for array in outputs], column_count)
                 self._release()
+
+    def _deal(
+        self, piece: Piece, buckets: np.ndarray, cursors: np.ndarray, outputs: list[np.ndarray]
+    ) -> None:
+        """Append each entry to its bucket."""
+        starts, order = _stable_order(buckets, len(cursors))
+        targets = np.repeat(cursors - starts[:-1], np.diff(starts))
+        targets += np.arange(len(targets), dtype=np.int32)
+        for output, array in zip(outputs, piece, strict=True):
+            output[targets] = array[order]
+            self._release()
+        cursors += np.diff(starts)
 
     def _spans(self, count: int) -> Iterator[slice]:
         for span in self.events_store.spans(count, self.piece):
@@ -130,16 +142,6 @@ def _row_numbers(offsets: np.ndarray, span: slice) -> np.ndarray:
 def _stable_order(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each key begins once sorted, and the order that sorts them."""
     return compress(keys, key_count, None, columns=np.arange(len(keys), dtype=np.int32))[:2]
-
-
-def _deal(piece: Piece, buckets: np.ndarray, cursors: np.ndarray, outputs: list[np.ndarray]) -> None:
-    """Append each entry to its bucket."""
-    starts, order = _stable_order(buckets, len(cursors))
-    targets = np.repeat(cursors - starts[:-1], np.diff(starts))
-    targets += np.arange(len(targets), dtype=np.int32)
-    for output, array in zip(outputs, piece, strict=True):
-        output[targets] = array[order]
-    cursors += np.diff(starts)
 
 
 def _sort(rows: np.ndarray, row_count: int, arrays: list[np.ndarray], column_count: int) -> None:

@@ -52,12 +52,12 @@ class Wavefront:
         peers, random = self.shard.peers, np.random.default_rng(epoch)
         passed = [table for table in (users if self.passed == "user" else items) if table is not None]
         # Each process ends on its own range, which is what `share` expects.
-        order = [(peers.rank + 1 + step) % peers.size for step in range(peers.size)]
-        for wave, following in zip(order, [*order[1:], None], strict=True):
+        for step in range(1, peers.size + 1):
+            wave = (peers.rank + step) % peers.size
             for index in random.permutation(len(self.waves[wave])):
                 yield from self._visit_column(self.waves[wave][index], random, users, items)
-            for table in passed if following is not None else ():
-                peers.pass_on(table[self.ranges[wave]], table[self.ranges[following]])
+            for table in passed if step < peers.size else ():
+                peers.pass_on(table[self.ranges[wave]], table[self.ranges[(wave + 1) % peers.size]])
         self.shard.share(self.passed, *passed)
 
     def _visit_column(
