@@ -2,7 +2,8 @@
 
 Each point is a fit of its own, set-up included. LIBMF and SGD run each number of epochs with the best
 settings of a grid, which `--search` finds and stores. It writes benchmarks/results/convergence.json, and
-the plot and the table of docs/sgd-ccd.md. TRITONMF_DATA names the data sets' folder, and TRITONMF_LIBMF LIBMF.
+the plot and the table of docs/sgd-ccd.md. TRITONMF_DATA names the folder of data sets, and TRITONMF_LIBMF
+the LIBMF library.
 """
 
 from __future__ import annotations
@@ -177,9 +178,8 @@ def rewrite_table(results: dict[str, Any]) -> None:
         each = ratio["each_to_libmf_final_rmse"]
         shown = ratio["sgd_to_the_same_rmse"], each[ratio["fastest"]], each["SGD, default penalty"]
         same, fastest, default = (f"{figure:.1f}×" if figure else "not reached" for figure in shown)
-        lines.append(
-            f"| {name} | {ratio['libmf_final_rmse']:.4f} | {same} | {fastest} ({ratio['fastest']}) | {default} |"
-        )
+        cells = name, f"{ratio['libmf_final_rmse']:.4f}", same, f"{fastest} ({ratio['fastest']})", default
+        lines.append(f"| {' | '.join(cells)} |")
     table = "\n".join(["<!-- ratios -->", *lines, "<!-- end -->"])
     PAGE.write_text(re.sub("<!-- ratios -->.*?<!-- end -->", table, PAGE.read_text(), flags=re.DOTALL))
 

@@ -22,7 +22,7 @@ OPENING_EPOCHS = 2
 BIAS_SHARE = 0.2
 
 # The start's spread, times √rank. It shrinks once rate × a row's steps passes AMPLE_STEPS, and faster where
-# a sample pays under USUAL_PENALTY. Steps past GROWING_EPOCHS do not count: `patience` would not wait for them.
+# a sample pays under USUAL_PENALTY. Only GROWING_EPOCHS count, since `patience` would not wait for more.
 START_SPREAD = 0.6
 AMPLE_STEPS = 5
 USUAL_PENALTY = 0.08
