@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -108,7 +109,7 @@ def _solve_term(
         gain = ZERO
         for row in range(group * GAIN_ROWS, min((group + 1) * GAIN_ROWS, len(current))):
             curvature = at(sums, 2 * row + 1) + at(penalties, row)
-            best = at(sums, 2 * row) / curvature
+            best: Any = at(sums, 2 * row) / curvature
             best = least if best < least else best
             best = ZERO if abs(best) < np.float32(NEGLIGIBLE) else best
             change = best - at(current, row)
