@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -94,8 +93,8 @@ def _sum_term(
                     v = at(fixed, at(columns, entry))
                     products += at(residuals, entry) * v
                     squares += v * v
-            all_products += products
-            all_squares += squares
+            all_products += float(products)
+            all_squares += float(squares)
             begin = stop
         put(sums, 2 * row, all_products)
         put(sums, 2 * row + 1, all_squares)
@@ -109,7 +108,7 @@ def _solve_term(
         gain = ZERO
         for row in range(group * GAIN_ROWS, min((group + 1) * GAIN_ROWS, len(current))):
             curvature = at(sums, 2 * row + 1) + at(penalties, row)
-            best: Any = at(sums, 2 * row) / curvature
+            best = at(sums, 2 * row) / curvature
             best = least if best < least else best
             best = ZERO if abs(best) < np.float32(NEGLIGIBLE) else best
             change = best - at(current, row)
