@@ -88,3 +88,13 @@ def test_no_als_iteration_raises_the_objective(kind, scale, solver, ratings):
     settings = {"factors": 70, "regularization": 0.1, "regularization_scale": scale, "solver": solver}
     losses = [kind(**settings, iterations=count).fit(ratings[0]).loss(ratings[0]) for count in range(1, 5)]
     assert (np.diff(losses) < 0).all()
+
+
+@pytest.mark.parametrize("kind", [tmf.ALS, tmf.SGD, tmf.CCD])
+def test_without_biases_unconnected_users_and_items_still_meet_near_the_mean(kind):
+    random = np.random.default_rng(0)
+    data = tmf.Interactions(np.arange(2000), np.arange(2000) // 2, random.normal(7, 1, 2000))
+    predicted = (
+        kind(biases=False).fit(data).predict(np.arange(2000), random.integers(1000, size=2000), clip=False)
+    )
+    assert abs(predicted.mean() - 7) < 1

@@ -18,6 +18,7 @@ from tritonmf.protocols.backend import Side
 from tritonmf.scale.placement import RowSolver
 from tritonmf.solvers.base import Solver, Task
 from tritonmf.solvers.basis import balanced_basis
+from tritonmf.solvers.values import carried_mean
 
 # See `HalfStep.tolerance`.
 CG_TOLERANCE = 0.03
@@ -48,7 +49,10 @@ class AlsSolver(Solver):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         rank = task.case.factors
-        self.users = self.new_side("user", self.kernels.stride, spread=rank**-0.5)
+        # Factors that carry the mean start on one side of zero, or loosely connected rows settle on both.
+        carried = 0.0 if task.case.implicit else abs(carried_mean(task))
+        spread, centre = (rank * (1 + carried) ** 2) ** -0.5, (carried / rank) ** 0.5
+        self.users = self.new_side("user", self.kernels.stride, spread, centre)
         self.items = self.new_side("item", self.kernels.stride)
         self._user_half = self._half("user", self.users, task.matrix.by_user)
         self._item_half = self._half("item", self.items, task.matrix.by_item)
