@@ -45,6 +45,13 @@ def test_confidences_of_ten_million_in_16_bits(backend, launches, use, rows, var
     assert {call.name for call in launches} == USES[use][1]
 
 
+def test_short_rows_of_high_confidence_in_a_dense_block(backend):
+    kernels = als_kernels(backend.hardware, "weighted", 64, USES["dense"][0])
+    assert (
+        RowProblem.random(kernels, [20] * 16, backend.device, confidence=1e5, tolerance=1e-3).error() < 2e-3
+    )
+
+
 def test_each_row_of_a_dense_block_stops_as_it_would_alone(backend):
     problem = tile_problem(backend.hardware, "dense", "biases", 10, backend.device, precision="float32")
     problem = replace(problem, step=replace(problem.step, tolerance=0.3))

@@ -19,7 +19,8 @@ MOST_SHARED = {16: 8, 32: 4, 64: 4, 128: 2}
 DENSE_ELEMENTS = {"float16": 4096, "float32": 2048}
 
 # A dense block then loads a quarter of the vectors that Gram-free CG does. At 16 rows it makes four times
-# the multiplications, on tensor cores that are over ten times as fast.
+# the multiplications, on tensor cores that are over ten times as fast. Implicit feedback takes each product
+# twice, and so needs twice the reuse.
 PLAIN_DENSE_REUSE = 4.0
 
 WHOLE_BAND = 2**31 - 1
@@ -52,8 +53,9 @@ class TileConfig(KernelConfig):
         config = replace(self, tile_stages=1) if case.biases else self  # Triton 3.6 spills with more.
         # Past those ranks the row kernel gathers again at each step. Density alone assures this much reuse.
         assured = self.dense_height * profile.entries / max(profile.users * profile.items, 1)
-        if _dense_heights(case) and assured >= PLAIN_DENSE_REUSE:
-            return replace(config, tile_kernel="dense", tile_reuse=PLAIN_DENSE_REUSE)
+        needed = PLAIN_DENSE_REUSE * (1 + case.implicit)
+        if _dense_heights(case) and assured >= needed:
+            return replace(config, tile_kernel="dense", tile_reuse=needed)
         return config
 
     def tile_space(self, case: Case, hardware: Hardware) -> dict[str, tuple[Any, ...]]:
@@ -62,7 +64,7 @@ class TileConfig(KernelConfig):
         if len(tile_kernels(case)) > 1:
             space["tile_kernel"] = tile_kernels(case)
             space["tile_width"] = (1024, 4096, 16384, 65536)
-            space["tile_reuse"] = (1.25, 1.5, 2.0, 3.0, PLAIN_DENSE_REUSE, 6.0)
+            space["tile_reuse"] = (1.25, 1.5, 2.0, 3.0, PLAIN_DENSE_REUSE, 2 * PLAIN_DENSE_REUSE)
             if case.precision == "float16":
                 space["tile_stages"] = (1, 2, 3, 5)
         if _dense_heights(case):

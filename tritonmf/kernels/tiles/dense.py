@@ -3,8 +3,7 @@
     ((P·Yᵀ) ∘ W)·Y          P [HEIGHT, width] the directions, Y [STEP, width] listed vectors, W their weights
 
 so a listed vector is loaded once a CG step for all the rows. Each row keeps its own step sizes and stops by
-its own tolerance. Both products round their left operand as the table is rounded. That is an error of
-5e-4 in each entry's prediction and in its misfit, whatever its confidence, since the weights stay float32.
+its own tolerance. Both products round their left operand as the table is rounded; the weights stay float32.
 """
 
 import triton
@@ -20,6 +19,16 @@ from tritonmf.kernels.tiles.reading import Tiled, gather_listed, load_list, load
 def _scales(operand: tl.tensor) -> tl.tensor:
     """For each row, a divisor that brings its peak to 2¹⁵, near the top of float16's range."""
     return tl.maximum(tl.max(tl.abs(operand), 1, keep_dims=True), 1e-30) / 32768
+
+
+@triton.jit
+def _add_rounded(left: tl.tensor, y: tl.tensor, total: tl.tensor, form: tl.constexpr) -> tl.tensor:
+    """total + left·y, for a float32 `left` that is within the range of y's type."""
+    high = left.to(y.dtype)
+    # Rounding either operand once left short rows 1e-2 off at confidences of 10^5; with its remainder, 5e-4.
+    if form.implicit and y.dtype == tl.float16:
+        total = add_product((left - high.to(tl.float32)).to(y.dtype), y, total)
+    return add_product(high, y, total)
 
 
 @triton.jit
@@ -54,7 +63,7 @@ def _pull_by_block(
     masks += tl.arange(0, HEIGHT)[:, None]
     units = load_vector(fixed.units, coordinates, 0.0, form)
     x_scales = _scales(x * units)
-    rounded = (x * units * (1 / x_scales)).to(fixed.table.dtype.element_ty)
+    scaled = x * units * (1 / x_scales)
 
     pulled = tl.zeros_like(x)
     scales = _scales(pulled)
@@ -65,7 +74,7 @@ def _pull_by_block(
         weights, targets = _load_block(
             entries, fixed, listing, listed + lanes, firsts + numbers, present, form
         )
-        predictions = add_product(rounded, tl.trans(y), tl.zeros([HEIGHT, STEP], tl.float32)) * x_scales
+        predictions = _add_rounded(scaled, tl.trans(y), tl.zeros([HEIGHT, STEP], tl.float32), form) * x_scales
         if form.biases:
             predictions += bias
         misfits = -weights * predictions
@@ -78,7 +87,7 @@ def _pull_by_block(
             pulled *= scales / grown
             misfits *= 1 / grown
             scales = grown
-        pulled = add_product(misfits.to(y.dtype), y, pulled)
+        pulled = _add_rounded(misfits, y, pulled, form)
     if fixed.table.dtype.element_ty == tl.float16:
         pulled *= scales
     return pulled * units, tl.sum(totals, 1, keep_dims=True)
