@@ -14,6 +14,12 @@ HOST_ROW_BYTES = 48
 # The temporaries for each entry of a piece that the host sorts or cuts.
 PIECE_ENTRY_BYTES = 48
 
+# A reordering makes both orientations anew, with a third copy on the way.
+REORDERING = 3
+
+# Up to this rank, ALS's square matrices are among the small fixed costs that no limit counts.
+SMALL_RANK = 256
+
 
 @dataclass(frozen=True)
 class Footprint:
@@ -70,6 +76,12 @@ class Footprint:
         """The blocks on the device at a time. A GPU loads one while it works on another."""
         return 1 if self.on_host else 2
 
+    @property
+    def squares(self) -> int:
+        """ALS's Grams and change of basis. The host works with about eight of them, in float64."""
+        counted = self.case.operation == "als" and self.case.factors > SMALL_RANK
+        return counted * (64 if self.on_host else 16) * self.case.factors**2
+
     def gram_bytes(self, exchanged: bool) -> int:
         """For each row whose Gram is summed: the Gram, the solver's vectors, and any factorisation of it."""
         width = self.case.factors + self.case.biases
@@ -85,7 +97,7 @@ class Footprint:
         entries, rows = profile.entries, profile.users + profile.items
         larger = max(profile.users, profile.items)
         row = self.table + self.schedule_row + self.vectors + (HOST_ROW_BYTES if self.on_host else 16)
-        kept = entries * (self.matrix + self.derived * self.orientations) + rows * row
+        kept = entries * (self.matrix + self.derived * self.orientations) + rows * row + self.squares
         working = larger * self.staged + self.workspace(entries, larger)
         if self.on_host:
             # The last state is no copy unless its rows are padded or out of order.
@@ -94,10 +106,6 @@ class Footprint:
         else:
             working = max(working, min(larger * self.table, 4 * DENSE_BLOCK))
         return max(entries * self.sorting + 16 * rows, kept + max(working, entries * self.arranging))
-
-
-# A reordering makes both orientations anew, with a third copy on the way.
-REORDERING = 3
 
 
 def _reorders(config: Any) -> bool:

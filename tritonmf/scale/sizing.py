@@ -55,7 +55,7 @@ class Load:
         """The peak on the device, without `host_bytes`."""
         footprint, case = self.footprint, self.footprint.case
         near = [count for side, count in self.rows.items() if side not in sizes.far]
-        kept = sum(near) * footprint.table
+        kept = sum(near) * footprint.table + footprint.squares
         kept += 0 if footprint.on_host else sum(self.rows.values()) * footprint.vectors
         block = sizes.block_entries * footprint.block + sizes.block_rows * (8 + footprint.schedule_row)
         making = sizes.block_entries * self._arranging(sizes.far)
@@ -98,7 +98,7 @@ class Load:
         return max(self.footprint.arranging, 16 if cuts and self.footprint.on_host else 0)
 
     def _window_bytes(self, sizes: Sizes) -> int:
-        """Two windows on each side, or two and a batch of Grams. A dense product's temporary is one."""
+        """Windows on both sides, or on one and a batch of Grams. Else a dense product's temporary."""
         footprint = self.footprint
         window = sizes.window_rows * footprint.table
         if not sizes.far:
@@ -119,28 +119,25 @@ class Load:
         return min(self.longest, window_rows) if operation == "sgd" and "item" in far else self.longest
 
     def _sizes(self, streamed: bool, far: tuple[str, ...], room: int) -> Sizes:
+        """The parts' shares add up to more than the room, which `fitted_to` shrinks until they fit."""
         footprint, largest = self.footprint, max(self.rows.values())
-        # The parts' shares add up to more than the room, which `fitted_to` shrinks until they fit.
-        share = room // 4 if far else room
-        rows_per_entry = (
-            SPARE_ROWS * largest / (self.entries if self.divided else footprint.case.profile.entries)
-        )
-        entry = footprint.block + (8 + footprint.schedule_row) * rows_per_entry
-        entries = (
-            min(int(share / (footprint.buffers * entry)), MOST_STREAMED_ENTRIES) if streamed else room // 8
-        )
         window = min(room // (footprint.buffers if far else 8) // footprint.table, largest)
         window = max(min(window, 4 * DENSE_BLOCK // footprint.table), LEAST_WINDOW_ROWS)
+
+        spread_over = self.entries if self.divided else footprint.case.profile.entries
+        rows_per_entry = SPARE_ROWS * largest / spread_over
+        entries = room // 8
+        if streamed:
+            entry = footprint.buffers * (footprint.block + (8 + footprint.schedule_row) * rows_per_entry)
+            entries = min(int((room // 4 if far else room) / entry), MOST_STREAMED_ENTRIES)
         entries = max(min(entries, self.entries), self._longest_uncut(far, window), self.processes)
-        summed = [OTHER[side] for side in (*far, self.divided) if side is not None]
-        grams = min(min(room // 2, MOST_GRAM_BYTES) // self._gram_row(), entries)
-        grams = max(min(grams, max((self.rows[side] for side in summed), default=0)), self.processes)
         rows = min(math.ceil(entries * rows_per_entry), window if far else largest)
         if footprint.case.operation == "sgd" and "item" in far:  # A window of items leaves rows nearly empty.
             rows = window if "user" in far else self.rows["user"]
-        piece = (
-            max(min(room // PIECE_ENTRY_BYTES, self.entries), LEAST_PIECE)
-            if footprint.on_host
-            else MOST_PIECE
+
+        summed = [self.rows[OTHER[side]] for side in (*far, self.divided) if side is not None]
+        grams = min(min(room // 2, MOST_GRAM_BYTES) // self._gram_row(), entries, max(summed, default=0))
+        piece = min(room // PIECE_ENTRY_BYTES, self.entries, MOST_PIECE) if footprint.on_host else MOST_PIECE
+        return Sizes(
+            streamed, far, entries, rows, window, max(grams, self.processes), max(piece, LEAST_PIECE)
         )
-        return Sizes(streamed, far, entries, rows, window, grams, min(piece, MOST_PIECE))
