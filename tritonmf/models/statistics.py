@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -18,6 +18,9 @@ from tritonmf.scale.placement import Placement
 
 # Sums in float64 go by pieces that stay in a CPU's cache.
 PIECE = 1 << 18
+
+# Scattered rows of a mapped file are read so many at a time, since each can bring in megabytes of pages.
+MAPPED_ROWS = 4
 
 # From the square roots of the counts, this many rounds bring σ₁ within a few percent, from below.
 POWER_ROUNDS = 4
@@ -79,7 +82,8 @@ class Statistics:
 
     def dense_core(self, entries: int) -> CompressedRows:
         """About that many entries of the most active users and items, on the host."""
-        return dense_core(self.whole, *self._counts(), entries)
+        most = self.whole.row_count if self.placement.in_one_piece else MAPPED_ROWS
+        return dense_core(self.whole, *self._counts(), entries, partial(self.placement.pieces, most=most))
 
     def _counts(self) -> tuple[Tensor, Tensor]:
         """The entries of each user and of each item."""
