@@ -117,6 +117,7 @@ class Config(TileConfig):
                 stages=1,
                 register_cap=0,
                 slab_entries=16384,
+                slab_register_cap=255 if cap and case.weighted else cap,  # two weighted tiles spill at 128
                 batch_mib=1024 if width > 1024 else 256,
             )
         return config
