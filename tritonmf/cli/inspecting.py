@@ -31,7 +31,7 @@ def inspect(
     if plot is not None:
         inspection.plot(plot)
         note(f"wrote {plot}")
-    report = inspection.to_dict() | {"memory": fit_memory(entries, factors, device)}
+    report: dict[str, Any] = inspection.to_dict() | {"memory": fit_memory(entries, factors, device)}
     if as_json:
         print_json(report)
     else:

@@ -80,13 +80,14 @@ class TileKernels:
             height, step = config.dense_height, 32 if halves and config.dense_height == 16 else 16
             warps = max(8 * height * max(width, 64) // DENSE_ELEMENTS[self.case.precision], 4)
         else:
-            # Each thread gathers 16 bytes of a step's vectors.
-            height, step, warps = config.shared_height, 16, min(width // (16 if halves else 8), 8)
+            # Each thread gathers 16 bytes of a step's vectors, or 8 where weights take the registers.
+            each = 16 if halves and not (self.case.weighted and width == 64) else 8
+            height, step, warps = config.shared_height, 16, min(width // each, 8)
         # On Blackwell, Triton 3.6 crashes if it pipelines a loop that masks or scales its tile.
         crashes = self.form.tensor_memory and config.tile_kernel == "shared"
         stages = config.tile_stages if halves and not crashes else 1
-        # Left to itself, the assembler spills the large kernels to stay at 128 registers.
-        cap = 255 if config.tile_kernel == "dense" or width == 128 else 0
+        # With no cap the assembler spills these to stay at 128 registers; with one it spills the others.
+        cap = 255 if config.tile_kernel == "dense" or width in (16, 128) else 0
         return {"HEIGHT": height, "STEP": step, "num_warps": warps, "num_stages": stages, "maxnreg": cap}
 
     def _launch(self, kernel: Any, work: tuple[Tensor, ...], part: TiledPart, *arguments: Any) -> None:

@@ -37,14 +37,16 @@ def _sum_tile(
     """Each row's span, and each row's sums as `add_entries` keeps them."""
     listing = load_list(tiled, tile, HEIGHT)
     _, count, masks = listing
-    spans, units, sums = (), (), ()
+    spans: tl.tuple = ()
+    units: tl.tuple = ()
+    sums: tl.tuple = ()
     for member in tl.static_range(HEIGHT):
         spans += (load_span(tiled.spans, tile * HEIGHT + member),)
         units += (root_unit(entries, fixed, spans[member][0], form),)
         sums += (empty_sums(fixed, form, STEP, form.width),)
     for listed in range(0, count, STEP):
         y = gather_listed(fixed, listing, listed + tl.arange(0, STEP), tl.arange(0, form.width), form)
-        next_sums = ()
+        next_sums: tl.tuple = ()
         for member in tl.static_range(HEIGHT):
             present, numbers = read_mask(masks + listed // STEP * HEIGHT + member, STEP)
             _columns, weights, targets = load_terms(entries, fixed, spans[member][1] + numbers, present, form)
@@ -70,7 +72,7 @@ def solve_shared(
     """For tiles that hold whole rows, whose Grams never leave the registers."""
     spans, sums = _sum_tile(tiled, tl.load(numbers + tl.program_id(0)), entries, fixed, form, HEIGHT, STEP)
     coordinates = tl.arange(0, form.width)
-    finished = ()
+    finished: tl.tuple = ()
     for member in tl.static_range(HEIGHT):
         finished += (finish_sums(sums[member], fixed, coordinates, form),)
     for member in tl.static_range(HEIGHT):
