@@ -40,6 +40,7 @@ pd.DataFrame(lists).to_csv(sys.argv[2], index=False)
 def _python(folder: Path, *arguments: object, cold: bool = False) -> str:
     """Run Python. `cold` gives it an empty Numba cache, as on a new machine."""
     environment = os.environ | {"TRITONMF_CACHE_DIR": str(folder / "cache")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     if cold:
         environment["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
     command = [sys.executable, *map(str, arguments)]
