@@ -82,16 +82,19 @@ class Inspection:
             page.savefig(temporary, format=kind)
 
 
-def fit_memory(data: Interactions, factors: int, device: str = "auto") -> dict[str, Any]:
-    """The planner's estimate of each model's peak bytes on a device, if nothing is streamed."""
+def fit_memory(data: Interactions, factors: int, device: str, repeats: bool) -> dict[str, Any]:
+    """The planner's estimate of each model's peak bytes on a device, if nothing is streamed.
+
+    `repeats` says whether any pair occurs twice: merging such pairs takes a copy.
+    """
     resolved = resolve_device(device)
     backend, needs = training_backend(resolved), {}
     for name in MODELS:
         model = model_type(name)(factors=factors)
         if model.implicit or data.values is not None:
             choice = choose_config("heuristic", expected_case(model, data), backend.hardware)
-            request = Request(data, choice, backend.hardware)
-            needs[name] = request.resident_bytes()
+            request = Request(data, choice, backend.hardware, sums_repeats=model.duplicates == "sum")
+            needs[name] = request.resident_bytes(repeats=repeats)
     return {"device": resolved, "factors": factors, "bytes": needs}
 
 

@@ -31,7 +31,8 @@ def inspect(
     if plot is not None:
         inspection.plot(plot)
         note(f"wrote {plot}")
-    report: dict[str, Any] = inspection.to_dict() | {"memory": fit_memory(entries, factors, device)}
+    report = inspection.to_dict()
+    report["memory"] = fit_memory(entries, factors, device, repeats=report["repeated"] > 0)
     if as_json:
         print_json(report)
     else:

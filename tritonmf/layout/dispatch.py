@@ -15,7 +15,7 @@ from tritonmf.layout.classes import COUNT, FIRST, LENGTH, ROW, cut_into_slabs
 from tritonmf.layout.panels import Panels
 from tritonmf.layout.reorder import positions
 from tritonmf.layout.rows import CompressedRows
-from tritonmf.layout.tiles import Tiles, cut_runs, offsets_of
+from tritonmf.layout.tiles import Tiles, offsets_of
 
 # With fewer slabs than this, much of the fixed side stays in the cache under any schedule.
 FEWEST_SLABS = 4
@@ -102,8 +102,21 @@ def column_slabs(
     long = spans[spans[:, COUNT] >= max(least_run * slabs, 1)]
     if slabs < FEWEST_SLABS or long[:, COUNT].sum() < LEAST_SLAB_REUSE * rows.column_count:
         return TiledPart()
-    runs = cut_runs(rows, width)
-    return TiledPart(batches=_batches(rows, None, runs[torch.isin(runs[:, ROW], long[:, ROW])], batching))
+    return TiledPart(batches=_batches(rows, None, _cut_at(rows, long, width), batching))
+
+
+def _cut_at(rows: CompressedRows, spans: Tensor, width: int) -> Tensor:
+    """The runs of a few long rows. Bisection finds them with no temporary for each entry of the matrix."""
+    borders = torch.arange(0, rows.column_count + width, width, device=spans.device)
+    low = spans[:, FIRST, None].expand(-1, len(borders))
+    high = low + spans[:, COUNT, None]
+    for _ in range(int(spans[:, COUNT].max()).bit_length()):
+        middle = (low + high) // 2
+        onward = (middle < high) & (rows.columns[middle.clamp(max=rows.entry_count - 1)] < borders)
+        low, high = torch.where(onward, middle + 1, low), torch.where(onward, high, middle)
+    runs = spans[:, None].repeat(1, len(borders) - 1, 1)
+    runs[..., FIRST], runs[..., COUNT] = low[:, :-1], low.diff()
+    return runs[runs[..., COUNT] > 0]
 
 
 def _full_bands(rows: CompressedRows, height: int) -> CompressedRows:
