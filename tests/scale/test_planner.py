@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,12 +17,15 @@ from hypothesis import strategies as st
 import tritonmf as tmf
 from benchmarks.traffic import HUGEWIKI, table
 from tests.scale import jobs
-from tritonmf.configs.case import Case, DataProfile
+from tritonmf.configs.case import Case, DataProfile, Hardware
+from tritonmf.configs.resolve import choose_config
+from tritonmf.data.ids import Ids
 from tritonmf.layout.grouping import cut_rows
-from tritonmf.models.workload import Workload
+from tritonmf.models.workload import Workload, expected_case
 from tritonmf.scale import memory, planner
 from tritonmf.scale.cutting import even_bounds, offsets_of
 from tritonmf.scale.division import cheapest_division
+from tritonmf.scale.sizing import Load
 
 SMALL = {"factors": 8, "iterations": 1, "device": "cpu"}
 MODELS = [tmf.ALS, tmf.ImplicitALS, tmf.SGD, tmf.CCD]
@@ -90,6 +94,19 @@ def test_a_container_limits_the_free_memory(tmp_path, monkeypatch, line, folder,
     monkeypatch.setattr(memory, "CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
     assert memory.free_host_bytes() == 4000
+
+
+def test_a_gpu_is_never_asked_to_sort_more_than_torch_can():
+    codes, ids = np.zeros(1, np.int32), Ids.range(10**6)
+    data = tmf.Interactions.from_codes(ids, ids, codes, codes)
+    data.user_codes = data.item_codes = np.broadcast_to(codes, 2**31)
+    gpu, plenty = Hardware("triton", "H200", 132, "sm_90"), SimpleNamespace(free_bytes=lambda: 2**40)
+    choice = choose_config("heuristic", expected_case(tmf.ImplicitALS(), data), gpu)
+    request = planner.Request(data, choice, gpu)
+    assert planner.resident_placement(request, plenty) is None
+    load = Load(request.footprint(), {"user": 10**6, "item": 10**6}, len(data), 10**6, None, 1, 0)
+    sizes = load.fitted_to(2**40)
+    assert (sizes.streamed, sizes.block_entries) == (False, 2**31 - 1)
 
 
 def test_a_full_disk_is_an_error_that_names_the_remedy(monkeypatch):

@@ -14,6 +14,9 @@ HOST_ROW_BYTES = 48
 # The temporaries for each entry of a piece that the host sorts or cuts.
 PIECE_ENTRY_BYTES = 48
 
+# torch's sort on a GPU takes no more elements than this.
+MOST_SORTED = 2**31 - 1
+
 # A reordering makes both orientations anew, with a third copy on the way.
 REORDERING = 3
 
@@ -120,7 +123,7 @@ def _for_als(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
     case = plain.case
     staged = plain.table // 2 if case.precision == "float16" else 0
     footprint = replace(plain, schedule_row=40, staged=staged, arranging=4 * case.weighted)
-    if getattr(config, "tile_kernel", "none") != "none":
+    if config.tile_kernel != "none":
         footprint = replace(footprint, block=plain.block + 10, derived=10, arranging=60, schedule_row=72)
     if is_subspace(case):
         return replace(footprint, scratch=4.0)
@@ -128,9 +131,14 @@ def _for_als(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
     copies = 4 if config.library_solve or is_wide(case) else 1
     gram = 4 * (case.factors + case.biases + 1) ** 2 * copies
     every_row = config.long_entries == 0 or (is_wide(case) and case.method != "cg")
+    scratch = gram * (1 / config.slab_entries + (0 if every_row else 1 / config.long_entries))
+    if config.l2_columns:  # Slabs also end at the borders of column bands.
+        scratch += gram / max(config.l2_entries, 1)
+    if config.tile_kernel == "shared" and not config.library_solve:
+        scratch += 2 * case.factors
     return replace(
         footprint,
-        scratch=gram * (1 / config.slab_entries + (0 if every_row else 1 / config.long_entries)),
+        scratch=scratch,
         scratch_row=gram * every_row,
         most_scratch=(config.batch_mib << 20) * copies,
     )

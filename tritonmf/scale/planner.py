@@ -8,7 +8,7 @@ from typing import Any
 from tritonmf.configs.case import Hardware
 from tritonmf.configs.resolve import Choice
 from tritonmf.data.interactions import Interactions
-from tritonmf.scale.footprint import Footprint
+from tritonmf.scale.footprint import MOST_SORTED, Footprint
 from tritonmf.scale.memory import HostMemory
 from tritonmf.scale.placement import Placement
 
@@ -64,6 +64,8 @@ class Budget:
 
 def resident_placement(request: Request, memory: HostMemory) -> Placement | None:
     """All of a fit on one device, if it fits: also if pairs repeat, which only the layout will show."""
+    if request.hardware.backend != "cpu" and len(request.data) > MOST_SORTED:
+        return None
     budget = None
     if request.limit is not None or not (
         request.laid_out or request.resident_bytes("both") < NEGLIGIBLE_BYTES

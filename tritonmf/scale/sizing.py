@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tritonmf.protocols.backend import DENSE_BLOCK
 from tritonmf.scale.division import OTHER, SIDES
-from tritonmf.scale.footprint import HOST_ROW_BYTES, PIECE_ENTRY_BYTES, Footprint
+from tritonmf.scale.footprint import HOST_ROW_BYTES, MOST_SORTED, PIECE_ENTRY_BYTES, Footprint
 from tritonmf.scale.shard import Sizes
 
 # Larger blocks, pieces and batches are no faster.
@@ -126,7 +126,7 @@ class Load:
 
         spread_over = self.entries if self.divided else footprint.case.profile.entries
         rows_per_entry = SPARE_ROWS * largest / spread_over
-        entries = room // 8
+        entries = min(room // 8, MOST_SORTED)
         if streamed:
             entry = footprint.buffers * (footprint.block + (8 + footprint.schedule_row) * rows_per_entry)
             entries = min(int((room // 4 if far else room) / entry), MOST_STREAMED_ENTRIES)
