@@ -105,6 +105,31 @@ def test_a_parquet_folder(tmp_path, rows):
     assert sorted(rows(read(tmp_path))) == sorted(FORMATS["parquet"][1])
 
 
+@pytest.mark.parametrize("users", [["007", "7"], ["+7", "7"], [7, 9_000_000_000], ["a b", "c/d"]])
+def test_ids_in_folder_names_keep_their_spelling(users, tmp_path):
+    pd.DataFrame({"user": users, "item": [1, 2]}).to_parquet(tmp_path, partition_cols=["user"])
+    assert read(tmp_path).user_ids.tolist() == users
+
+
+def test_binary_ids_are_not_blamed_on_the_file(tmp_path):
+    pd.DataFrame({"user": [b"\xff\xfe"], "item": [1]}).to_parquet(tmp_path / "raw.parquet")
+    with pytest.raises(TypeError, match="user ids are bytes that are not text"):
+        read(tmp_path / "raw.parquet")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse BS")
+def test_zeros_that_fill_up_blocks_are_not_ratings():
+    import torch
+
+    dense = 3 * torch.eye(4)
+    for matrix in (
+        sp.bsr_array(dense.numpy(), blocksize=(2, 2)),
+        dense.to_sparse_bsr((2, 2)),
+        dense.to_sparse_bsc((2, 2)),
+    ):
+        assert as_interactions(matrix).values.tolist() == [3] * 4
+
+
 def test_netflix_folder_probe_and_qualifying(tmp_path, saved, rows):
     assert rows(read(saved("1:\r\n30\r\n2:\r\n31\r\n"))) == [(30, 1), (31, 2)]
     assert rows(read(saved("1:\n30,1970-01-02\n"))) == [(30, 1, 86400)]

@@ -125,7 +125,10 @@ def _plain_ids(column: Any, name: str) -> Any:
     if pa.types.is_decimal(kind) and kind.scale == 0:
         return column.cast(pa.large_string())
     if is_text(column) or kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        return column.cast(pa.large_string())
+        try:
+            return column.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            raise TypeError(f"The {name}s are bytes that are not text: write them as hexadecimal.") from None
     raise TypeError(f"The {name}s must be strings or integers, not {kind}.")
 
 

@@ -46,16 +46,31 @@ def from_coordinates(shape: tuple[int, ...], rows: np.ndarray, columns: np.ndarr
 def from_scipy(matrix: Any) -> Entries:
     """Every stored entry of a SciPy sparse matrix, zeros and repeats included."""
     if matrix.ndim != 2:
-        raise ValueError(f"A sparse matrix must have two dimensions, not {matrix.ndim}.")
+        raise ValueError(
+            f"A sparse matrix must have two dimensions, not {matrix.ndim}. Take one row as matrix[[row]]."
+        )
     listed = matrix.tocoo(copy=False)
-    return from_coordinates(listed.shape, listed.row, listed.col, listed.data)
+    found = from_coordinates(listed.shape, listed.row, listed.col, listed.data)
+    return _without_padding(found, getattr(matrix, "blocksize", (1, 1)))
 
 
 def from_torch(tensor: Any) -> Entries:
     """Every stored entry of a torch sparse tensor, zeros and repeats included."""
     if tensor.ndim != 2 or tensor.dense_dim():
         raise TypeError("A tensor must be sparse, with two dimensions. Call .to_sparse() on a dense one.")
-    listed = tensor.detach().cpu().to_sparse_coo()
+    tensor = tensor.detach().cpu()
+    block = tensor.values().shape[1:] if str(tensor.layout).endswith(("bsr", "bsc")) else (1, 1)
+    listed = tensor.to_sparse_coo()
     # indices() and values() insist on coalescing, which would add repeated ratings together.
     rows, columns = listed._indices().numpy()
-    return from_coordinates(tuple(tensor.shape), rows, columns, listed._values())
+    return _without_padding(from_coordinates(tuple(tensor.shape), rows, columns, listed._values()), block)
+
+
+def _without_padding(found: Entries, block: tuple[int, ...]) -> Entries:
+    """A block format fills its blocks up with zeros, which nobody rated."""
+    if max(block) == 1 or found.values is None:
+        return found
+    real = found.values != 0
+    return found._replace(
+        user_codes=found.user_codes[real], item_codes=found.item_codes[real], values=found.values[real]
+    )
