@@ -59,6 +59,11 @@ def test_bad_options_are_refused(ratings, options, message):
         tmf.ALS(**QUICK).fit(ratings[0], **options)
 
 
+def test_validation_with_nothing_to_rank_is_refused(ratings):
+    with pytest.raises(ValueError, match="no validation entry can be ranked"):
+        tmf.ImplicitALS(**QUICK).fit(ratings[0], validation=ratings[0], patience=1)
+
+
 def test_a_warm_start_matches_rows_by_id(kind, ratings):
     data = ratings[0]
     earlier, later = data[(data.users >= 10) & (data.items >= 5)], data[data.users < 290]

@@ -43,6 +43,10 @@ class Validation:
 
     def measure(self, fitted: Fitted) -> float:
         self._holdout = self._holdout or Holdout(fitted, self.data, self._k, "skip")
+        if not self._holdout.counts["evaluated"]:
+            raise ValueError(
+                "no validation entry can be ranked: each is unknown, in the training data, or not above zero"
+            )
         return float(self._holdout.metrics(Scorer(fitted, self._scoring))[self._name])
 
     def improves(self, record: Record, best: Record | None) -> bool:
