@@ -6,6 +6,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +70,35 @@ def test_recommend_prints_the_models_lists(run, plays):
         ","
     )
     assert json.loads(run("recommend plays.tmf bo --json"))[0]["item"] == lines[0][1]
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_standard_output_by_name(run, plays, name):
+    assert run(f"recommend plays.tmf bo -o {name}") == run("recommend plays.tmf bo")
+
+
+def test_csv_is_not_written_under_the_name_of_another_format(run, plays):
+    assert "name a .csv" in run("recommend plays.tmf bo -o lists.xlsx", 1)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("auto", "auto"), (".5", 0.5), ('{"constant": 6}', {"constant": 6})]
+)
+def test_every_form_of_penalty_can_be_typed(run, typed, meant):
+    run(f"fit als ratings.csv -o m.tmf --factors 2 --regularization '{typed}'")
+    assert tmf.load("m.tmf").regularization == meant
+
+
+def test_a_tab_can_be_typed_with_a_backslash(run, plays):
+    Path("pairs.txt").write_text(f"ana\t{plays.item_ids[0]}\n")
+    assert rows(run(r"predict plays.tmf pairs.txt --separator '\t'"))[1][0] == "ana"
+
+
+def test_conflicting_columns_and_a_test_file_without_ratings_are_refused_before_the_fit(run):
+    Path("pairs.csv").write_text("user,item\nana,tea\n")
+    assert "pairs.csv has no values" in run("fit als ratings.csv -o m.tmf --test pairs.csv", 1)
+    assert "not both" in run("fit implicit-als plays.csv -o m.tmf --value plays --no-value", 1)
+    assert not Path("m.tmf").exists()
 
 
 def test_recommend_for_everyone_to_a_file(run, plays):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 from typer import Argument, Option
 
@@ -75,7 +75,7 @@ def recommend(
     if as_json:
         _emit(loaded.recommend(*question), ("user", "item", "score"), output, as_json)
     else:
-        loaded.write_recommendations(output or sys.stdout, *question)
+        loaded.write_recommendations(_target(output), *question)
 
 
 def predict(
@@ -96,7 +96,7 @@ def predict(
 
     _check(output, as_json, model, pairs)
     loaded = load(model, device)
-    data = replace(reading, no_value=True, no_time=True).read(pairs)
+    data = replace(reading, value=None, time=None, no_value=True, no_time=True).read(pairs)
     users, items = data.users, data.items
     scored = Recommendations(users, items, loaded.predict(users, items, clip, unknown))
     _emit(scored, ("user", "item", "score"), output, as_json)
@@ -118,11 +118,16 @@ def similar(
     _emit(found, ("item", "similar", "score"), output, as_json)
 
 
+def _target(output: Path | None) -> Path | TextIO:
+    """As a path, /dev/stdout would replace the file that the shell is appending to."""
+    return sys.stdout if output is None or str(output) in ("-", "/dev/stdout") else output
+
+
 def _check(output: Path | None, as_json: bool, *inputs: Path) -> None:
-    if output is not None:
+    if isinstance(target := _target(output), Path):
         if as_json:
             raise ValueError("--json prints to standard output: give it or --output, not both")
-        check_output(output, *inputs)
+        check_output(target, *inputs)
 
 
 def _emit(result: Recommendations, columns: tuple[str, str, str], output: Path | None, as_json: bool) -> None:
@@ -130,4 +135,4 @@ def _emit(result: Recommendations, columns: tuple[str, str, str], output: Path |
         rows: list[dict[str, Any]] = [dict(zip(columns, row, strict=True)) for row in result]
         print_json(rows)
     else:
-        result.write(output or sys.stdout, columns)
+        result.write(_target(output), columns)

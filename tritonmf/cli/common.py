@@ -11,6 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints
@@ -69,9 +70,13 @@ class Reading:
         options = dataclasses.asdict(self)
         for role in ("user", "item", "value", "time"):
             if options.pop(f"no_{role}", False):
+                if options[role] is not None:
+                    raise ValueError(f"give --{role} or --no-{role}, not both")
                 options[role] = False
             elif (options[role] or "").isdecimal():
                 options[role] = int(options[role])
+        if self.separator == r"\t":  # A shell passes the backslash on.
+            options["separator"] = "\t"
         data = read(path, **options)
         size = f"{len(data):,} entries, {data.shape[0]:,} users, {data.shape[1]:,} items"
         note(f"{path}: {size}" + (f"; {data.source}" if data.source else ""))
@@ -84,7 +89,9 @@ class Settings:
 
     factors: Annotated[int | None, _option("The length of each vector, 1 to 4096. [default: 64]")] = None
     iterations: Annotated[int | None, _option("Full passes over the data.")] = None
-    regularization: Annotated[float | None, _option("The penalty λ. [default: derived from the data]")] = None
+    regularization: Annotated[
+        str | None, _option("The penalty λ, or its parts as JSON. [default: auto]", metavar="PENALTY")
+    ] = None
     regularization_scale: Annotated[str | None, _option("count (λ times a row's entries) or none.")] = None
     biases: Annotated[bool | None, _option("Ratings: fit a mean and biases. [default: biases]")] = None
     alpha: Annotated[float | None, _option("implicit-als: an entry's weight; needs --confidence.")] = None
@@ -118,7 +125,17 @@ class Settings:
             raise ValueError(f"--{min(foreign).replace('_', '-')} is not a setting of {name}")
         if self.memory_limit is not None:
             given["memory_limit"] = _byte_count(self.memory_limit)
+        if self.regularization is not None:
+            given["regularization"] = _penalty(self.regularization)
         return kind(**given)
+
+
+def _penalty(text: str) -> Any:
+    """A number, or the dict that a search finds. The model judges anything else."""
+    for parse in (float, json.loads):
+        with suppress(ValueError):
+            return parse(text)
+    return text
 
 
 def _byte_count(text: str) -> int:

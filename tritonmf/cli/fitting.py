@@ -68,6 +68,8 @@ def fit(
             stack.enter_context(redirect_stderr(io.StringIO()))
         train = reading.read(data)
         held_out = None if test is None else reading.read(test)
+        if held_out is not None and held_out.values is None and not model.implicit:
+            raise ValueError(f"{test} has no values to compare ratings with: name their column with --value")
         if test_size is not None:
             train, held_out = train.split(test_size, model.seed, split or "entry")
         watched = None if validation is None else reading.read(validation)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 COLUMNS = ("user", "item", "score")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+# CSV under one of these names would mislead whoever opens the file.
+OTHER_FORMATS = (".tsv", ".json", ".jsonl", ".xls", ".xlsx", ".feather", ".arrow", ".npz", ".zip", ".xz")
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -93,8 +95,10 @@ def write_batches(
     if not isinstance(target, str | os.PathLike):
         target.writelines(text.decode() for text in _csv(tables, columns))
         return
+    suffix = Path(target).suffix.lower()
+    if suffix in OTHER_FORMATS:
+        raise ValueError(f"cannot write {target}: name a .csv, .csv.gz or .parquet file")
     with atomic_write(target) as path, path.open("wb") as file:
-        suffix = Path(target).suffix.lower()
         if suffix in (".parquet", ".pq"):
             _write_parquet(tables, file)
             return
