@@ -20,7 +20,7 @@ from tritonmf.protocols.backend import Backend
 
 def gpu_hardware(device: torch.device) -> Hardware:
     """What a GPU says of itself."""
-    found = torch.cuda.get_device_properties(device)
+    found: Any = torch.cuda.get_device_properties(device)  # its stub lacks the fields that only CUDA has
     if torch.version.hip is None:
         architecture, shared = f"sm_{found.major}{found.minor}", found.shared_memory_per_block_optin
     else:
