@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import tritonmf
+from tritonmf import devices
 
 HAS_TRITON = find_spec("triton") is not None
 if not torch.cuda.is_available():
@@ -35,6 +36,15 @@ def device(request):
 @pytest.fixture(params=[INTERPRETER, GPU])
 def triton_device(request):
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def auto_is_the_cpu():
+    """A test that names no device needs the CPU's configurations and repeatable SGD, also beside a GPU."""
+    obstacle = devices._obstacle
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "_obstacle", lambda name: "a test" if name == "auto" else obstacle(name))
+        yield
 
 
 @pytest.fixture(autouse=True)
