@@ -94,7 +94,8 @@ class Model(FittedModel, ABC):
                 from it, and it is removed on success.
             callback: Called with each history record. It stops the fit by returning True.
             progress: Whether to show a bar on standard error; "auto" shows one on a terminal.
-            group: A `torch.distributed` process group to divide the fit among.
+            group: A `torch.distributed` process group to divide the fit among. Each process passes the same
+                data and settings, works on its own shard, and gets the same whole model.
         """
         from tritonmf.models.training import FitOptions, train
 
