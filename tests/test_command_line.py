@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -75,6 +76,13 @@ def test_recommend_prints_the_models_lists(run, plays):
 @pytest.mark.parametrize("name", ["-", "/dev/stdout"])
 def test_standard_output_by_name(run, plays, name):
     assert run(f"recommend plays.tmf bo -o {name}") == run("recommend plays.tmf bo")
+
+
+def test_results_are_utf8_in_any_locale(example_folder):
+    tmf.ImplicitALS.from_factors([[1.0]], [[1.0]], item_ids=["茶"]).save("m.tmf")
+    command = [sys.executable, "-m", "tritonmf", "recommend", "m.tmf"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "茶" in printed.decode()
 
 
 def test_csv_is_not_written_under_the_name_of_another_format(run, plays):
