@@ -24,9 +24,8 @@ def demo(device: Device = "auto", as_json: AsJson = False) -> None:
         print_json({"plan": model.plan, "seconds": seconds, "test": figures, "recommendations": lists})
         return
     rate = len(train) * len(model.history) / seconds / 1e6
-    print(
-        f"{model.plan}\n\n{len(model.history)} iterations in {seconds:.3f} s: {rate:,.0f} million entries a second\n"
-    )
+    print(f"{model.plan}\n")
+    print(f"{len(model.history)} iterations in {seconds:.3f} s: {rate:,.0f} million entries a second\n")
     print_figures(model, figures, K)
     print()
     for user, items in lists.items():

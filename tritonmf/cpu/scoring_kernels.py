@@ -14,14 +14,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
+from numba.cpython.unsafe import numbers
 
 from tritonmf.cpu.jit import helper, kernel
-from tritonmf.cpu.simd import LANES, at, at_least, fma, load, prefetch, splat, store, vector
+from tritonmf.cpu.simd import LANES, at, at_least, fma, intrinsic, load, prefetch, splat, store, vector
 from tritonmf.cpu.threads import run_chunks
 from tritonmf.layout.catalog import blocks_by_norm, rounding_slack
 from tritonmf.protocols.scoring import NO_ITEM, Exclusions
+
+# Typed as simd.py's intrinsics are.
+trailing_zeros: Any = numbers.trailing_zeros
 
 BLOCK = 128  # items, which stay in the first-level cache up to 256 factors
 GROUP = 6  # queries: their sums fill 12 of AVX2's 16 registers

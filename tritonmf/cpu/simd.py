@@ -178,7 +178,7 @@ def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
 
 @intrinsic
 def totals(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
-    """The sums of four vectors, in lanes 0 to 3 and again in each further four, for a third of `total`'s work."""
+    """The sums of four vectors, repeated in every four lanes, for a third of `total`'s work."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def fold(left: Any, right: Any, low: list[int], high: list[int]) -> Any:
@@ -190,7 +190,7 @@ def totals(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any
             )
             return builder.fadd(*halves)
 
-        pairs = [fold(*values[i : i + 2], [0, 16, 1, 17], [2, 18, 3, 19]) for i in (0, 2)]
+        pairs = [fold(values[i], values[i + 1], [0, 16, 1, 17], [2, 18, 3, 19]) for i in (0, 2)]
         sums = fold(pairs[0], pairs[1], [0, 1, 16, 17], [2, 3, 18, 19])
         for distance in (8, 4):
             sums = builder.fadd(
@@ -221,7 +221,7 @@ def splat_four(typing: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = [[lane - lane % 4 + which for lane in range(LANES)] for which in range(4)]
         return context.make_tuple(
-            builder, result, [_shuffle(builder, *values, *values, each) for each in lanes]
+            builder, result, [_shuffle(builder, values[0], values[0], each) for each in lanes]
         )
 
     return result(vector), generate
