@@ -75,6 +75,16 @@ def _ratio(above: tl.tensor, below: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _most_in_warp(count: tl.tensor) -> tl.tensor:
+    """A scalar on which a warp's threads agree, as they must to leave a loop that has shuffles in it.
+
+    A product that is fused into a sum's first addition leaves the halves of a warp a last bit apart, so a
+    comparison of two such sums can come out both ways.
+    """
+    return tl.max(tl.zeros([32], tl.int32) + count, 0)
+
+
+@triton.jit
 def conjugate_gradients(
     pull: tl.constexpr, operands: tl.tuple, fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr
 ) -> None:
@@ -101,7 +111,7 @@ def conjugate_gradients(
     direction, bias_direction = residual * inverse, bias_residual * bias_inverse
     error = _inner(residual, direction, bias_residual * bias_direction, form)
     left = tl.full(row.shape, form.steps, tl.int32)
-    while (tl.max(left) if SEVERAL else left) > 0:
+    while _most_in_warp(tl.max(left) if SEVERAL else left) > 0:
         if SEVERAL:
             error = tl.where(left > 0, error, 0.0)  # A row that has ended takes steps of zero.
         size = _inner(x * metric, x, bias * bias_metric * bias, form)
