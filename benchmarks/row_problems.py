@@ -126,11 +126,10 @@ class RowProblem:
     def error(self, found: Side | None = None) -> float:
         """The worst row's distance from the reference, as a share of its norm. NaN if any output is."""
         got, wanted = (_joined(side) for side in (found or self.solved(), self.expected()))
-        norms = wanted.norm(dim=1).clamp_min(1e-20)
-        if (
-            self.kernels.case.method == "subspace"
-        ):  # a step from the start, and as exact as the start is large
-            norms = norms.maximum(_joined(self.unknowns.start).norm(dim=1))
+        norms = wanted.norm(dim=1)
+        # A subspace step, and CG's way to a solution of zero, are as exact as the start is large.
+        by_start = ((norms == 0) & (self.rows.lengths() > 0)) | (self.kernels.case.method == "subspace")
+        norms = norms.maximum(_joined(self.unknowns.start).norm(dim=1) * by_start).clamp_min(1e-20)
         return float(((got - wanted).norm(dim=1) / norms).max())
 
 

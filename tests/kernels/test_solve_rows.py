@@ -217,6 +217,13 @@ def test_tiny_penalties_still_fit_fewer_entries_than_factors(backend, factors, m
     assert (fitted - rows.values).abs().max() < (1e-2 if method == "cg" else 1e-3)
 
 
+def test_a_row_of_only_dislikes_ends_at_zero(backend):
+    problem = problem_of(backend, "weighted", 31, lengths=[1, 5])
+    problem.rows.values.abs_().neg_()
+    assert not problem.expected().factors.any()
+    assert_matches(problem)
+
+
 def test_a_block_with_no_entries_gets_zeros(backend, launches):
     found = problem_of(backend, "weighted", 10, lengths=[0, 0]).solved()
     assert not found.factors.any() and not launches
