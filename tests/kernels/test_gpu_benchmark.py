@@ -31,7 +31,7 @@ def test_a_rehearsal_checks_and_measures(tmp_path):
     only = "^(check|als/iteration/als|ablation|implicit|quality/.*/als|wide/(top_k|iteration/(sgd|ccd)))"
     assert main(["--tiny", "--out", str(tmp_path), "--only", only]) == 0
     cases = json.loads((tmp_path / "gpu-interpreter.json").read_text())["cases"]
-    assert len(cases) == 8
+    assert len(cases) == 9
     assert 0 < cases["check/row_kernels/biases/64"]["error"] < 2e-3
     measured = cases["als/iteration/als/netflix/64"]
     assert measured["over_floor"] > 1 and "solve_fused" in measured["kernel_seconds"]

@@ -19,8 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command and exit."""
     from tritonmf.cli.app import app
 
-    # Otherwise Python spends half a second at exit searching torch's and Numba's objects for cycles.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A locale's own encoding cannot hold every id.
     try:
@@ -38,6 +37,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             raise
         _fail(f"{error.format_message()}\nSee 'tritonmf --help'.", 2)
     sys.exit(status or 0)
+
+
+def _skip_last_collection() -> None:
+    """Searching torch's and Numba's objects for cycles takes half a second. Triton complains without it."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _fail(message: object, status: int) -> NoReturn:

@@ -76,7 +76,7 @@ def compress(
     columns: np.ndarray | None = None,
     source_offsets: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """(offsets, columns, values) by row. Give the entries' `columns`, or the offsets of a matrix to transpose."""
+    """(offsets, columns, values) by row. Give `columns`, or the offsets of a matrix to transpose."""
     # Each part has a cursor for every row, so parts are few where rows are many.
     parts = max(1, min(thread_count(), len(rows) // max(2 * row_count, 1 << 15)))
     bounds = np.linspace(0, len(rows), parts + 1).astype(np.int64).tolist()

@@ -29,7 +29,7 @@ class Plan(Record):
             "settings": ", ".join(f"{name} {_short(self[name])}" for name in settings if name in self),
             "penalty": self.penalty,
             "config": f"{self.config_source} ({self.config_reason})",
-            "set-up": f"{self.setup_seconds:.3f} s, and {self.compile_seconds:.3f} s loading or compiling kernels",
+            "set-up": f"{self.setup_seconds:.3f} s, and {self.compile_seconds:.3f} s to compile or load",
         }
         return "\n".join(f"{name:<10} {text}" for name, text in lines.items() if text is not None)
 

@@ -19,6 +19,9 @@ from tritonmf.scale.placement import Placement
 # Sums in float64 go by pieces that stay in a CPU's cache.
 PIECE = 1 << 18
 
+# On a GPU, small pieces only cost launches.
+GPU_PIECE = 1 << 22
+
 # Scattered rows of a mapped file are read so many at a time, since each can bring in megabytes of pages.
 MAPPED_ROWS = 4
 
@@ -90,6 +93,7 @@ class Statistics:
         return self.whole.lengths(), self.placement.whole("item", self.matrix.by_item.lengths())
 
     def _pieces(self, most: int) -> Iterator[Tensor]:
+        most = most if self._values.is_cpu else max(most, GPU_PIECE)
         return (self._values[span] for span in self.placement.pieces(len(self._values), most))
 
     @property

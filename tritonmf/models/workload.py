@@ -15,7 +15,7 @@ from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import Interactions
 from tritonmf.layout.reorder import reorder
 from tritonmf.layout.rows import CompressedRows, Matrix
-from tritonmf.models.statistics import Statistics
+from tritonmf.models.statistics import GPU_PIECE, Statistics
 from tritonmf.objective import Objective
 from tritonmf.protocols.backend import Backend
 from tritonmf.scale.placement import Placement
@@ -94,7 +94,7 @@ class Workload:
             assert rows.values is not None
             placement = self.statistics.placement
             mapped = rows.values if in_place else placement.empty_like(rows.values)
-            for span in placement.pieces(len(mapped), PIECE):
+            for span in placement.pieces(len(mapped), PIECE if mapped.is_cpu else GPU_PIECE):
                 mapped[span] = objective.targets(rows.values[span], torch)
             return replace(rows, values=mapped)
 

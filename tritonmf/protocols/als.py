@@ -31,7 +31,7 @@ class HalfStep:
     base: Tensor  # float32 [stride], at least 0; 1 past the rank, which keeps the padding at zero
     spread: Tensor  # float32 [stride]: the mean of y² over entries, for the preconditioner; 0 past the rank
     confidence: float  # every entry's signed confidence, where implicit rows have no values
-    # CG is preconditioned by M = base + λ_row, plus n·spread for a row of n ratings (λ_bias + n for its bias).
+    # CG is preconditioned by M = base + λ_row, plus n·spread for n ratings (λ_bias + n for the bias).
     # A step that starts from rᵀM⁻¹r ≤ tolerance²·xᵀMx is the last, so every row takes at least one.
     tolerance: float
 
