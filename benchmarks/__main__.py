@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.harness import RESULTS, store
 
-SUITES = ("implicit_als", "high_rank", "rating_als", "solvers", "serving", "reading", "commands")
+SUITES = ("implicit_als", "high_rank", "rating_als", "solvers", "growth", "serving", "reading", "commands")
 
 
 def main(arguments: list[str] | None = None) -> None:

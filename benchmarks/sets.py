@@ -17,7 +17,6 @@ GENERATED = {
     "ml-20m 100k": ("ml-20m", 0.005),
     "ml-20m 1M": ("ml-20m", 0.05),
     "ml-20m 10M": ("ml-20m", 0.5),
-    "lastfm-360k 3.5M": ("lastfm-360k", 0.2),
     "lastfm-360k 17M": ("lastfm-360k", 1.0),
     "netflix 3M": ("netflix", 0.03),
     "netflix 99M": ("netflix", 1.0),

@@ -31,7 +31,7 @@ matrix = scipy.sparse.csr_matrix((1 + alpha * np.log1p(frame["rating"].to_numpy(
 with threadpoolctl.threadpool_limits(1, "blas"):
     model = implicit.als.AlternatingLeastSquares(64, regularization, use_gpu=False)
     model.fit(matrix, show_progress=False)
-best, scores = model.recommend(np.arange(len(user_ids)), matrix)
+    best, scores = model.recommend(np.arange(len(user_ids)), matrix)
 lists = {"user": user_ids.repeat(10), "item": item_ids[best.ravel()], "score": scores.ravel()}
 pd.DataFrame(lists).to_csv(sys.argv[2], index=False)
 """

@@ -12,15 +12,21 @@ from benchmarks import sets
 from benchmarks.harness import OURS, Entrant, race
 from benchmarks.peers import als as peers
 
-# (data, ranks, iterations, rounds)
+BOTH = ("irspack", "implicit")
+
+# (data, ranks, the peers' iterations, ours, rounds, peers). Converged fits differ by a thousandth of a
+# percent either way, so on Gowalla we take one more iteration to end no worse. The largest sets leave out
+# `implicit`, which is the slower peer at 64 factors on all the others.
 CASES = (
-    ("gowalla", (32, 64, 128), 15, 5),
-    ("lastfm-2k", (10, 50, 100, 200), 15, 3),
-    ("ml-20m 100k", (64,), 15, 5),
-    ("ml-20m 1M", (10, 50, 100, 200, 512), 15, 3),
-    ("lastfm-360k 17M", (64,), 5, 1),
-    ("netflix 99M", (64,), 3, 1),
+    ("gowalla", (32, 64, 128), 15, 16, 3, BOTH),
+    ("lastfm-2k", (10, 50, 100, 200), 15, 15, 3, BOTH),
+    ("ml-20m 100k", (64,), 15, 15, 3, BOTH),
+    ("ml-20m 1M", (10, 50, 100, 200, 512), 15, 15, 1, BOTH),
+    ("lastfm-360k 17M", (64,), 5, 5, 1, ("irspack",)),
+    ("netflix 99M", (64,), 3, 3, 1, ("irspack",)),
 )
+
+MOST_TEST_USERS = 30_000
 
 
 class Problem:
@@ -28,7 +34,8 @@ class Problem:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.train, self.test = sets.load(name, implicit=True)
+        self.train, test = sets.load(name, implicit=True)
+        self.test = test[test.user_codes % (1 + test.shape[0] // MOST_TEST_USERS) == 0]
         plan = tmf.ImplicitALS(factors=1, iterations=1, device="cpu").fit(self.train).plan
         self.matrix = sets.as_matrix(self.train)
         self.matrix.data = 1 + np.float32(plan.alpha) * np.log1p(self.matrix.data)
@@ -67,13 +74,12 @@ class Problem:
 
 
 def run(quick: bool) -> Iterator[dict]:
-    for name, ranks, iterations, rounds in [("tiny", (8,), 2, 1)] if quick else CASES:
+    for name, ranks, iterations, ours, rounds, names in [("tiny", (8,), 2, 2, 1, BOTH)] if quick else CASES:
         if not sets.available(name):
             continue
         problem = Problem(name)
         for factors in ranks:
             problem.ours(factors, 1).run()
-            entrants = {OURS: problem.ours(factors, iterations)}
-            entrants |= problem.peers(factors, iterations, ("irspack", "implicit"))
-            task = f"{factors} factors, {iterations} iterations"
-            yield race(task, name, entrants, rounds, warm=rounds > 3)
+            entrants = {OURS: problem.ours(factors, ours)} | problem.peers(factors, iterations, names)
+            task = f"{factors} factors, {iterations} iterations" + f" (ours {ours})" * (ours != iterations)
+            yield race(task, name, entrants, rounds, warm=False)

@@ -17,10 +17,10 @@ ITERATIONS = 12
 
 # (data, ranks, rounds)
 CASES = (
-    ("ml-latest-small", (32, 64, 128), 5),
-    ("jester", (32, 64, 128), 5),
-    ("ml-20m 1M", (10, 50, 100, 200, 512), 3),
-    ("ml-20m 10M", (64,), 3),
+    ("ml-latest-small", (32, 64, 128), 3),
+    ("jester", (32, 64, 128), 3),
+    ("ml-20m 1M", (10, 50, 100, 200, 512), 1),
+    ("ml-20m 10M", (64,), 1),
 )
 
 
@@ -67,4 +67,4 @@ def run(quick: bool) -> Iterator[dict]:
             _ours(matrix, factors, regularization, 1)
             arguments = matrix, factors, regularization, ITERATIONS
             entrants = {who: Entrant(partial(fit, *arguments), quality) for who, fit in fits.items()}
-            yield race(f"{factors} factors, {ITERATIONS} iterations", name, entrants, rounds, warm=rounds > 3)
+            yield race(f"{factors} factors, {ITERATIONS} iterations", name, entrants, rounds, warm=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 import tritonmf as tmf
 from benchmarks import sets
@@ -17,7 +18,7 @@ from benchmarks.harness import OURS, Entrant, race
 from benchmarks.peers import als as peers
 from benchmarks.suites.implicit_als import Problem
 
-CASES = (("lastfm-2k", 50), ("gowalla", 64), ("lastfm-360k 3.5M", 100))
+CASES = (("lastfm-2k", 50), ("gowalla", 64), ("ml-20m 10M", 100))
 
 # Calls about one user or item are timed over this many different ones.
 SINGLES = 100
@@ -79,6 +80,17 @@ def _theirs(ours: Any, matrix: Any, test: Any, users: list[int], items: list[int
     }
 
 
+def _entrants(task: str, tasks: dict[str, Tasks]) -> dict[str, Entrant]:
+    """BLAS threads help `implicit` with some single queries, and fight its own threads elsewhere."""
+    entrants = {who: Entrant(own[task][0], calls=own[task][1]) for who, own in tasks.items() if task in own}
+    if (threaded := entrants.get("implicit")) is not None:
+        limited = ThreadpoolController().wrap(limits=1, user_api="blas")(lambda: threaded.run())
+        entrants["implicit"] = Entrant(limited, calls=threaded.calls)
+        if task.startswith(("recommend, one", "similar_items, one", "load")):
+            entrants["implicit, BLAS threads"] = threaded
+    return entrants
+
+
 def run(quick: bool) -> Iterator[dict]:
     for name, factors in [("tiny", 8)] if quick else CASES:
         if not sets.available(name):
@@ -101,9 +113,4 @@ def run(quick: bool) -> Iterator[dict]:
                 {"implicit": _theirs(*arguments)} if peers.installed("implicit") else {}
             )
             for task in tasks[OURS]:
-                entrants = {
-                    who: Entrant(own[task][0], calls=own[task][1])
-                    for who, own in tasks.items()
-                    if task in own
-                }
-                yield race(task, f"{name}, {factors} factors", entrants, rounds=1 if quick else 3)
+                yield race(task, f"{name}, {factors} factors", _entrants(task, tasks), 1 if quick else 3)

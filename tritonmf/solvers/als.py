@@ -60,9 +60,10 @@ class AlsSolver(Solver):
         self._shared_diagonal: np.ndarray | None = None  # both sides', from balancing them for the items
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
+        half_step = partial(self._half_step, penalty_factor, self._tolerance(iteration, penalty_factor))
         return {
-            "items": partial(self._half_step, self._item_half, self._user_half, penalty_factor),
-            "users": partial(self._half_step, self._user_half, self._item_half, penalty_factor),
+            "items": partial(half_step, self._item_half, self._user_half),
+            "users": partial(half_step, self._user_half, self._item_half),
         }
 
     def resolved(self) -> dict[str, Any]:
@@ -85,18 +86,19 @@ class AlsSolver(Solver):
         solve = task.placement.row_solver(name, rows, self.kernels, task.case)
         return _Half(name, side, count, solve, floored(objective.standard_penalty), bias_penalties)
 
-    def _half_step(self, solved: _Half, fixed: _Half, penalty_factor: float) -> None:
+    def _half_step(self, penalty_factor: float, tolerance: float, solved: _Half, fixed: _Half) -> None:
         diagonal, self._shared_diagonal = self._shared_diagonal, None
         if diagonal is None or solved is self._item_half:
             diagonal = self._change_basis(solved, fixed)
-        step = self._step(fixed, diagonal, self._tolerance(penalty_factor))
+        step = self._step(fixed, diagonal, tolerance)
         biases = None if solved.bias_penalties is None else solved.bias_penalties * penalty_factor
         solved.solve(step, Unknowns(solved.side, solved.side, solved.penalties * penalty_factor, biases))
         solved.penalty_gram = None
 
-    def _tolerance(self, penalty_factor: float) -> float:
+    def _tolerance(self, iteration: int, penalty_factor: float) -> float:
         if self.task.case.implicit:
-            return CG_TOLERANCE
+            # Rows start ever nearer their solution. A fixed tolerance ends 0.03% above the exact objective.
+            return CG_TOLERANCE * min(max(3 / (1 + iteration), 0.1), 1)
         profile = self.task.case.profile
         length = 2 * profile.entries / (profile.users + profile.items)
         penalty = penalty_factor * self.task.objective.standard_penalty.of(length) / length
