@@ -37,7 +37,7 @@ def test_netflix_has_its_published_tails():
 
 
 def test_only_the_seed_decides(monkeypatch, rows):
-    monkeypatch.setattr(generator, "BLOCK", 500)
+    monkeypatch.setitem(generator.BLOCKS, "cpu", 500)
     first = rows(synthetic((200, 100, 3000), seed=1))
     monkeypatch.setattr(threads, "thread_count", lambda: 1)
     assert rows(synthetic((200, 100, 3000), seed=1)) == first != rows(synthetic((200, 100, 3000), seed=2))

@@ -46,6 +46,7 @@ class Config(TileConfig):
     warps: int = 4
     stages: int = 5  # the gather waits for an index, so 3 and 4 prefetch one tile and 5 prefetch two
     register_cap: int = 0  # 0 is none
+    ahead: bool = False
 
     # Short rows. A limit of 0 turns a kernel off.
     dual_entries: int = 0

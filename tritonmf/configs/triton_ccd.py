@@ -22,6 +22,9 @@ class Config(KernelConfig):
     slab_entries: int = 2048  # one row, or one slab, to a program
     warps: int = 1
     thread_entries: int = 4
+    register_cap: int = 0
+    ahead: bool = False
+    by_column: bool = True
 
     @classmethod
     def settle(cls, case: Case, hardware: Hardware, preset: str | None = None) -> Case:

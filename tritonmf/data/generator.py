@@ -18,7 +18,7 @@ from tritonmf.cpu.threads import run_chunks
 from tritonmf.data.shapes import Shape, Side
 
 # Entries made at a time. Their temporaries take about 150 bytes each.
-BLOCK = 1 << 18
+BLOCKS = {"cpu": 1 << 18, "cuda": 1 << 22}
 RANK = 8
 TASTES = 32
 # How strongly a taste favours its items: the spread of the logarithm of their weights.
@@ -60,7 +60,7 @@ def generate(shape: Shape, seed: int, device: torch.device, implicit: bool) -> l
     columns = [np.empty(shape.entries, dtype) for dtype in (np.int32, np.int32, np.float32)]
     world = _World(shape, _Random(device, seed, 0))
     offsets = np.concatenate([[0], world.lengths.cumsum(0).cpu().numpy()])
-    firsts = offsets.searchsorted(np.arange(0, shape.entries, BLOCK), "right") - 1
+    firsts = offsets.searchsorted(np.arange(0, shape.entries, BLOCKS[device.type]), "right") - 1
     bounds = np.unique(np.append(firsts, shape.users.count)).tolist()
 
     def fill(block: int) -> None:

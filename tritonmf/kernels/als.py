@@ -63,7 +63,13 @@ class Kernels:
         steps = (config.cg_steps or MOST_CG_STEPS) if case.method == "cg" else 0
         flags = case.implicit, case.weighted, case.biases
         self.form = Form(
-            case.factors, self.stride, case.padded_factors, *flags, steps, has_tensor_memory(hardware)
+            case.factors,
+            self.stride,
+            case.padded_factors,
+            *flags,
+            steps,
+            has_tensor_memory(hardware),
+            config.ahead,
         )
         self.routes = _routes(case, config)
         self.by_cholesky = config.library_solve or is_wide(case)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from triton import knobs
 from tritonmf.configs.case import Hardware
 from tritonmf.cpu.threads import one_thread_each
 from tritonmf.kernels.interpreter import INTERPRETER, repair_interpreter
-from tritonmf.kernels.launching import Handler, Launch, intercepted
+from tritonmf.kernels.launching import Handler, Launch, Replay, intercepted
 from tritonmf.protocols.backend import Backend
 
 
@@ -47,9 +47,9 @@ class TritonBackend(Backend):
     def session(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
-            if self.interpreted:
-                stack.enter_context(one_thread_each())
-            else:
+            # On a busy host, BLAS's threads took 50 ms over a change of basis that one thread makes in 1.
+            stack.enter_context(one_thread_each())
+            if not self.interpreted:
                 stack.enter_context(torch.cuda.device(self.device))
                 stack.enter_context(_assigned(torch.backends.cuda.matmul, "fp32_precision", "ieee"))
                 stack.enter_context(self.counting_compilation())
@@ -58,6 +58,9 @@ class TritonBackend(Backend):
     def synchronize(self) -> None:
         if not self.interpreted:
             torch.cuda.synchronize(self.device)
+
+    def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
+        return work if self.interpreted else Replay(work)
 
     @contextmanager
     def counting_compilation(self) -> Iterator[None]:
@@ -78,7 +81,7 @@ class TritonBackend(Backend):
                 self.compile_seconds += time.perf_counter() - self._compiling_since
                 self._compiling_since = None
 
-        with _assigned(knobs.runtime, "jit_cache_hook", on_miss), intercepted(count):
+        with _assigned(knobs.runtime, "jit_cache_hook", on_miss), intercepted(count, every=False):
             yield
 
 

@@ -39,7 +39,13 @@ class Kernels:
         self._tile = 32 * config.warps * config.thread_entries
 
     def schedule(self, rows: CompressedRows) -> Schedule:
-        bins = bin_rows(rows, self.config.short_entries, self.config.medium_entries, self.config.slab_entries)
+        bins = bin_rows(
+            rows,
+            self.config.short_entries,
+            self.config.medium_entries,
+            self.config.slab_entries,
+            self.config.by_column,
+        )
         residuals = torch.empty_like(rows.columns, dtype=torch.float32)
         return Schedule(bins, rows.columns, residuals, residuals.new_empty(bins.ends[0], 2))
 
@@ -80,7 +86,9 @@ class Kernels:
             *outputs,
             TILE=self._tile,
             VISIT=visit.value,
+            AHEAD=self.config.ahead,
             num_warps=self.config.warps,
+            maxnreg=self.config.register_cap,
             num_stages=1,
         )
         launch(ccd_kernels.add_slabs, (len(bins.groups),), bins.groups, *outputs, LANES=32, num_warps=1)

@@ -9,10 +9,10 @@ entry costs one gather for both. No kernel uses atomics, so a fit repeats exactl
 import triton
 import triton.language as tl
 
-from tritonmf.layout import classes
+from tritonmf.layout import bins, classes
 from tritonmf.protocols import ccd
 
-ROW, FIRST, COUNT = map(tl.constexpr, (classes.ROW, classes.FIRST, classes.COUNT))
+ROW, FIRST, COUNT, SLOT = map(tl.constexpr, (classes.ROW, classes.FIRST, classes.COUNT, bins.SLOT))
 NEGLIGIBLE, GAIN_ROWS = map(tl.constexpr, (ccd.NEGLIGIBLE, ccd.GAIN_ROWS))
 
 # The entries that a program takes at a time from each short row, and from each medium one.
@@ -27,6 +27,15 @@ def _unpack(pairs: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _read(columns: tl.tensor, residuals: tl.tensor, live: tl.tensor) -> tl.tuple:
+    """Entries are read once in a pass, so they must not push the gathered vectors out of the cache."""
+    return (
+        tl.load(columns, mask=live, other=0, eviction_policy="evict_first"),
+        tl.load(residuals, mask=live, other=0.0, eviction_policy="evict_first"),
+    )
+
+
+@triton.jit
 def _sum_spans(
     spans: tl.tensor,
     first: tl.tensor,
@@ -37,9 +46,9 @@ def _sum_spans(
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
     VISIT: tl.constexpr,
-    BY_SPAN: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
-    """Hand over and sum ROWS spans from `first`. Sums go to `out` at each span's own number, or its row's."""
+    """Hand over and sum ROWS spans from `first`. Sums go to each span's slot of `out`."""
     columns, residuals = entries
     handover, fixed_handover, fixed = term
     span = first + tl.arange(0, ROWS)[:, None].to(tl.int64)
@@ -50,22 +59,26 @@ def _sum_spans(
     u_leaving, u_entering = _unpack(tl.load(handover + rows))
     lane = tl.arange(0, LANES)[None, :]
     products, squares = tl.zeros((ROWS, LANES), tl.float32), tl.zeros((ROWS, LANES), tl.float32)
+    columns, residuals = columns + firsts + lane, residuals + firsts + lane
+    coming = _read(columns, residuals, lane < counts)
     for done in range(0, tl.max(counts), LANES):
-        places, live = firsts + done + lane, done + lane < counts
-        # Entries are read once in a pass, so they must not push the gathered vectors out of the cache.
-        column = tl.load(columns + places, mask=live, other=0, eviction_policy="evict_first")
-        r = tl.load(residuals + places, mask=live, other=0.0, eviction_policy="evict_first")
+        live = lane < counts - done
+        if AHEAD:
+            column, r = coming
+            coming = _read(columns + done + LANES, residuals + done + LANES, lane < counts - done - LANES)
+        else:
+            column, r = _read(columns + done, residuals + done, live)
         if VISIT != "first":
             v = tl.load(fixed + column, mask=live, other=0.0)
         if VISIT != "again":
             v_leaving, v_entering = _unpack(tl.load(fixed_handover + column, mask=live, other=0))
             r += u_entering * v_entering - u_leaving * v_leaving
-            tl.store(residuals + places, r, mask=live, eviction_policy="evict_first")
+            tl.store(residuals + done, r, mask=live, eviction_policy="evict_first")
             if VISIT == "first":
                 v = v_entering
         products += r * v
         squares += v * v
-    targets = span if BY_SPAN else rows
+    targets = tl.load(spans + 4 * span + SLOT, mask=real, other=0)
     tl.store(out + 2 * targets, tl.sum(products, axis=1, keep_dims=True), mask=real)
     tl.store(out + 2 * targets + 1, tl.sum(squares, axis=1, keep_dims=True), mask=real)
 
@@ -84,6 +97,7 @@ def sum_term(
     active: tl.tensor,
     TILE: tl.constexpr,
     VISIT: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
     """One launch serves all the bins: a program's number says which is its own."""
     MEDIUM_ROWS: tl.constexpr = TILE // MEDIUM_LANES
@@ -92,15 +106,15 @@ def sum_term(
     first_short = long_end + tl.cdiv(medium_end - long_end, MEDIUM_ROWS)
     if tl.load(active):
         if program < slabs_end:
-            _sum_spans(spans, program, slabs_end, entries, term, partials, 1, TILE, VISIT, True)
+            _sum_spans(spans, program, slabs_end, entries, term, partials, 1, TILE, VISIT, AHEAD)
         elif program < long_end:
-            _sum_spans(spans, program, long_end, entries, term, sums, 1, TILE, VISIT, False)
+            _sum_spans(spans, program, long_end, entries, term, sums, 1, TILE, VISIT, AHEAD)
         elif program < first_short:
             first = long_end + (program - long_end) * MEDIUM_ROWS
-            _sum_spans(spans, first, medium_end, entries, term, sums, MEDIUM_ROWS, MEDIUM_LANES, VISIT, False)
+            _sum_spans(spans, first, medium_end, entries, term, sums, MEDIUM_ROWS, MEDIUM_LANES, VISIT, AHEAD)
         else:
             first = medium_end + (program - first_short) * SHORT_ROWS
-            _sum_spans(spans, first, short_end, entries, term, sums, SHORT_ROWS, SHORT_LANES, VISIT, False)
+            _sum_spans(spans, first, short_end, entries, term, sums, SHORT_ROWS, SHORT_LANES, VISIT, AHEAD)
 
 
 @triton.jit

@@ -42,6 +42,7 @@ class Launch:
 
 Handler = Callable[[Launch], Any]
 _handler: ContextVar[Handler] = ContextVar("handler", default=Launch.run)
+_watched = ContextVar("watched", default=False)
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **keywords: Any) -> None:
@@ -53,14 +54,18 @@ def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **keywords: Any)
 
 
 @contextmanager
-def intercepted(handler: Callable[[Launch, Handler], Any]) -> Iterator[None]:
-    """Send this thread's launches to `handler(launch, proceed)`; `proceed(launch)` goes on as before."""
+def intercepted(handler: Callable[[Launch, Handler], Any], *, every: bool = True) -> Iterator[None]:
+    """Send this thread's launches to `handler(launch, proceed)`; `proceed(launch)` goes on as before.
+
+    Unless it needs `every` launch, those that a `Replay` repeats pass it by.
+    """
     proceed = _handler.get()
-    token = _handler.set(lambda call: handler(call, proceed))
+    tokens = _handler.set(lambda call: handler(call, proceed)), _watched.set(_watched.get() or every)
     try:
         yield
     finally:
-        _handler.reset(token)
+        _handler.reset(tokens[0])
+        _watched.reset(tokens[1])
 
 
 @contextmanager
@@ -74,3 +79,31 @@ def recorded() -> Iterator[list[Launch]]:
 
     with intercepted(record):
         yield launches
+
+
+class Replay:
+    """Work that is the same launches on the same tensors each time, repeated as one CUDA graph."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work = work
+        self._loaded = False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        if _watched.get() or not self._loaded:  # Kernels cannot be loaded during a capture.
+            self._work()
+            self._loaded = True
+        else:
+            self._graph = self._graph or self._captured()
+            self._graph.replay()
+
+    def _captured(self) -> torch.cuda.CUDAGraph:
+        # `torch.cuda.graph` would also collect garbage and empty the allocator, which takes longer than a sweep.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self._work()
+            finally:
+                graph.capture_end()
+        return graph

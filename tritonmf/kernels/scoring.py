@@ -15,11 +15,13 @@ from tritonmf.data.columns import chunks
 from tritonmf.kernels import scoring_kernels
 from tritonmf.kernels.backend import TritonBackend
 from tritonmf.kernels.launching import launch
-from tritonmf.layout.catalog import blocks_by_norm, norms_of, rounding_slack
+from tritonmf.layout.catalog import blocks_by_norm, rounding_slack
+from tritonmf.layout.crossing import as_array, as_tensor
 from tritonmf.protocols.scoring import Exclusions
 
 # Tiles of 32 queries spill on gfx942, and leave room for only one program on an sm_90 processor.
 QUERIES, ITEMS, DEPTH, PAIRS = 16, 64, 32, 64
+WARPS = 4
 # tf32 cuts each operand to 10 bits, so a product is off by up to 2⁻⁹. This is twice that.
 TF32_SLACK = 2.0**-8
 # The keys that a query keeps in registers. A larger k takes several launches.
@@ -43,8 +45,8 @@ class TritonScoring:
         """The context for launches. Unlike a training session it changes nothing that threads share."""
         return _INTERPRETING if self.backend.interpreted else torch.cuda.device(self.backend.device)
 
-    def upload(self, array: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.tensor(np.ascontiguousarray(array), dtype=dtype, device=self.backend.device)
+    def upload(self, array: np.ndarray, dtype: type | None = None) -> Tensor:
+        return as_tensor(np.ascontiguousarray(array, dtype), self.backend.device)
 
     def place(self, vectors: np.ndarray) -> Tensor:
         return torch.nn.functional.pad(self.upload(vectors), (0, -vectors.shape[1] % DEPTH))
@@ -54,10 +56,10 @@ class TritonScoring:
         with self.current():
             for part in chunks(len(rows)):
                 count = part.stop - part.start
-                places = (self.upload(side[part], torch.int32) for side in (rows, columns))
+                places = (self.upload(side[part], np.int32) for side in (rows, columns))
                 arguments = left, right, *places, (out := left.new_empty(count)), count, left.shape[1]
                 launch(scoring_kernels.pairs, (cdiv(count, PAIRS),), *arguments, PAIRS=PAIRS, DEPTH=DEPTH)
-                scores[part] = out.cpu().numpy()
+                scores[part] = as_array(out)
         return scores
 
     def catalog(self, vectors: np.ndarray, biases: np.ndarray, members: np.ndarray) -> TritonCatalog:
@@ -73,7 +75,7 @@ class TritonCatalog:
         rows = np.pad(blocks.items, padding, mode="edge")
         self.table, self.biases = scoring.place(vectors[rows]), upload(biases[rows])
         self.items = upload(np.pad(blocks.items, padding, constant_values=-1))
-        self.bounds = upload(blocks.norms), upload(blocks.biases)
+        self.bounds = upload(blocks.norms), upload(np.maximum.accumulate(blocks.biases[::-1])[::-1].copy())
         self.slack = TF32_SLACK + rounding_slack(vectors.shape[1])
 
     def top_k(self, queries: np.ndarray, k: int, excluded: Exclusions) -> np.ndarray:
@@ -82,9 +84,10 @@ class TritonCatalog:
             items = self.items
             if len(excluded.everywhere):
                 items = items.masked_fill(torch.isin(items, upload(excluded.everywhere)), -1)
-            vectors, norms = scoring.place(queries), upload(norms_of(queries), torch.float32)
+            vectors = scoring.place(queries)
+            norms = torch.linalg.vector_norm(vectors, dim=1, dtype=torch.float64).float()
             # One spare item, since an empty tensor has no address.
-            lists = upload(excluded.offsets), upload(np.pad(excluded.items, (0, 1)))
+            lists = upload(excluded.offsets), torch.nn.functional.pad(upload(excluded.items), (0, 1))
             ceilings = torch.full_like(norms, 2**63 - 1, dtype=torch.int64)
             found = []
             for first in range(0, k, MOST_SLOTS):
@@ -92,7 +95,7 @@ class TritonCatalog:
                     self._next_best(vectors, norms, ceilings, lists, items, min(MOST_SLOTS, k - first))
                 )
                 ceilings = found[-1][:, -1].contiguous()
-            return torch.cat(found, dim=1).cpu().numpy()
+            return as_array(torch.cat(found, dim=1))
 
     def _next_best(
         self,
@@ -119,7 +122,7 @@ class TritonCatalog:
             DEPTH=DEPTH,
             SLOTS=FEW_SLOTS if k <= FEW_SLOTS else MOST_SLOTS,
             PRECISION="ieee" if hardware.architecture.startswith("gfx") else "tf32",
-            num_warps=4,
+            num_warps=WARPS,
             num_stages=2,
         )
         return keys.topk(k).values

@@ -3,8 +3,8 @@
     queries [queries, width]     table [tiles·ITEMS, width], by falling norm     keys [queries, splits, k]
 
 A program holds a tile of queries with their k best keys in registers, and walks its share of the item tiles.
-It skips a tile whose bound reaches no query's k-th best. Otherwise tensor cores screen the tile, and only an
-item that may win, given their rounding, is looked up among the excluded and scored exactly.
+Tensor cores screen each tile, and only an item that may win, given their rounding, is looked up among the
+excluded and scored exactly. The walk ends once the bound on all that is left reaches no query's k-th best.
 """
 
 import triton
@@ -22,6 +22,14 @@ def _keys(scores: tl.tensor, items: tl.tensor) -> tl.tensor:
     bits = scores.to(tl.int32, bitcast=True)
     ordered = tl.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     return (ordered.to(tl.int64) << 32) | (~items).to(tl.uint32, bitcast=True).to(tl.int64)
+
+
+@triton.jit
+def _scores(keys: tl.tensor) -> tl.tensor:
+    """The scores of keys; minus infinity for an empty slot."""
+    ordered = tl.maximum((keys >> 32).to(tl.int32), -0x7F800000)
+    sizes = tl.abs(ordered).to(tl.float32, bitcast=True)
+    return tl.where(ordered < 0, -sizes, sizes)
 
 
 @triton.jit
@@ -102,7 +110,7 @@ def top_k(
     table: tl.tensor,
     biases: tl.tensor,
     items: tl.tensor,  # −1 for one that no query may list, and past the last
-    tile_norms: tl.tensor,  # the bounds of `layout/catalog.py`
+    tile_norms: tl.tensor,  # the bounds of `layout/catalog.py`, over this tile and all that follow
     tile_biases: tl.tensor,
     keys: tl.tensor,
     slack: tl.tensor,  # times ‖x‖‖y‖, the most by which a screened product is off
@@ -125,25 +133,27 @@ def top_k(
     slots = tl.arange(0, SLOTS)[None, :]
     best = tl.where(slots < k, tl.full([QUERIES, SLOTS], NO_ITEM, tl.int64) + slots, ABOVE_ALL)
     worst = tl.min(best, 1)
-    for tile in range(split, tiles, splits):
-        reach = norm * tl.load(tile_norms + tile)
+    tile = split.to(tl.int64)
+    while tile < tiles:
+        reach, bar = norm * tl.load(tile_norms + tile), _scores(worst)
         margin = reach * slack
-        if _any(_keys(reach + margin + tl.load(tile_biases + tile), tl.zeros_like(sizes)) > worst):
-            first, columns = tl.cast(tile, tl.int64) * ITEMS, tl.arange(0, ITEMS)
-            y, item, bias = (
-                table + first * width,
-                tl.load(items + first + columns),
-                tl.load(biases + first + columns),
-            )
-            rough = _screen(x, y + columns * width, width, DEPTH, PRECISION)
-            hopes = _keys(rough + margin[:, None] + bias[None, :], item[None, :])
+        first, columns = tile * ITEMS, tl.arange(0, ITEMS)
+        y, bias = table + first * width, tl.load(biases + first + columns)
+        rough = _screen(x, y + columns * width, width, DEPTH, PRECISION)
+        highs = rough + margin[:, None] + bias[None, :]
+        # One vote among the warps settles both: 0 ends the walk, and 2 means that an item may win.
+        open_ended = ~(reach + margin + tl.load(tile_biases + tile) < bar)
+        vote = tl.max(tl.where(highs < bar[:, None], open_ended[:, None].to(tl.int32), 2))
+        if vote == 2:
+            item = tl.load(items + first + columns)
+            hopes = _keys(highs, item[None, :])
             fears = _keys(rough - margin[:, None] + bias[None, :], item[None, :])
             wanted = (hopes > worst[:, None]) & (fears < ceiling[:, None]) & (item >= 0)[None, :]
-            if _any(wanted):
-                hopes = tl.where(wanted & ~_among(excluded + begins, sizes, item, wanted), hopes, NO_ITEM)
-                best, worst = _admit(
-                    best, worst, ceiling, hopes, x, y, biases + first, items + first, width, DEPTH
-                )
+            hopes = tl.where(wanted & ~_among(excluded + begins, sizes, item, wanted), hopes, NO_ITEM)
+            best, worst = _admit(
+                best, worst, ceiling, hopes, x, y, biases + first, items + first, width, DEPTH
+            )
+        tile = tl.where(vote == 0, tiles, tile + splits)
     best = tl.where(best < NO_ITEM + SLOTS, NO_ITEM, best)
     tl.store(
         keys + (rows[:, None] * splits + split) * k + slots, best, (asked[:, None] < count) & (slots < k)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from tritonmf.data.events import Events, RepeatedPairError
 from tritonmf.data.interactions import Interactions
+from tritonmf.layout.crossing import as_array, as_tensor
 from tritonmf.layout.rows import CompressedRows, Matrix
 from tritonmf.layout.store import Store
 from tritonmf.protocols.backend import Backend
@@ -26,13 +26,6 @@ class Grouped:
     events: Events  # every entry, on the host
     matrix: Matrix  # one entry for each pair, with the user's values: all of them, or one process's
     whole: CompressedRows  # all of them, by user
-
-
-def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    """An array for reading on a device; on the CPU, without a copy."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array).to(device)
 
 
 def group(data: Interactions, values: np.ndarray | None, duplicates: str, backend: Backend) -> Grouped:
@@ -56,9 +49,7 @@ def group(data: Interactions, values: np.ndarray | None, duplicates: str, backen
     if data.times is not None:
         times = data.times[_host(by_user.values)]
         by_user, by_item = (_looked_up(rows, values, backend.device) for rows in (by_user, by_item))
-    events = Events(
-        by_user.offsets.cpu().numpy(), by_user.columns.cpu().numpy(), _host(by_user.values), times
-    )
+    events = Events(as_array(by_user.offsets), as_array(by_user.columns), _host(by_user.values), times)
     if not distinct:
         del by_item
         by_user = merge_repeats(events, data, duplicates, MERGING_PIECE, Store()).to(backend.device)
@@ -112,7 +103,7 @@ def _columns_ascend(rows: CompressedRows) -> bool:
 
 
 def _host(values: Tensor | None) -> np.ndarray | None:
-    return None if values is None else values.cpu().numpy()
+    return None if values is None else as_array(values)
 
 
 def _looked_up(rows: CompressedRows, values: np.ndarray | None, device: torch.device) -> CompressedRows:

@@ -10,6 +10,7 @@ import torch
 
 from tritonmf.configs.case import Case, DataProfile
 from tritonmf.configs.resolve import Choice
+from tritonmf.cpu.threads import run_chunks
 from tritonmf.data.events import Events
 from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import Interactions
@@ -25,7 +26,7 @@ from tritonmf.solvers.base import Solver, Task
 if TYPE_CHECKING:
     from tritonmf.models.base import Model
 
-# Targets are made in pieces of this many entries, which bounds their temporaries.
+# Targets and results are made in pieces of this many numbers, which bounds their temporaries.
 PIECE = 1 << 19
 
 
@@ -124,9 +125,14 @@ class Workload:
 
 
 def _to_units(array: np.ndarray, unit: float) -> None:
-    if unit != 1:
-        array *= np.float32(unit)
-    if not np.isfinite([array.min(), array.max()]).all():
+    pieces = np.array_split(array, -(-array.size // PIECE))
+
+    def is_finite(number: int) -> bool:
+        if unit != 1:
+            pieces[number] *= np.float32(unit)
+        return bool(np.isfinite(pieces[number]).all())
+
+    if not all(run_chunks(is_finite, len(pieces))):
         raise FloatingPointError("the fit diverged: rescale the values, or raise regularization")
 
 

@@ -6,6 +6,7 @@ The shared operations are written here on torch tensors; a backend replaces thos
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
@@ -53,6 +54,10 @@ class Backend(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for queued work."""
+
+    def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A quicker way to call work that always makes the same calls on the same tensors, and never waits."""
+        return work
 
     def zeros(self, rows: int, stride: int) -> Tensor:
         """A float32 table, aligned as this backend's kernels like it."""

@@ -18,6 +18,7 @@ from torch import Tensor
 from tritonmf.configs.case import Case
 from tritonmf.configs.resolve import Choice
 from tritonmf.data.interactions import Interactions
+from tritonmf.layout.crossing import as_array
 from tritonmf.layout.grouping import Grouped, group
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.layout.store import Store
@@ -150,8 +151,9 @@ class Placement:
 
     def collected(self, side: str, table: Tensor, last_use: bool) -> np.ndarray:
         """A float32 copy on the host with every row of the side, the same on all processes."""
-        if last_use and table.is_cpu and table.is_contiguous():
-            return table.numpy()  # The page faults of a copy would be 5% of a fit.
+        # On the CPU, the page faults of a copy would be 5% of a fit.
+        if not table.is_cpu or (last_use and table.is_contiguous()):
+            return as_array(table)
         array = np.empty(table.shape, dtype=np.float32)
         for run in self.runs(len(table)):
             torch.from_numpy(array[run]).copy_(table[run])

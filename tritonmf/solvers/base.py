@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tritonmf.configs.base import KernelConfig
 from tritonmf.configs.case import Case
-from tritonmf.layout.grouping import as_tensor
+from tritonmf.layout.crossing import as_tensor
 from tritonmf.layout.reorder import Ordering, positions
 from tritonmf.layout.rows import Matrix
 from tritonmf.objective import Objective

@@ -35,6 +35,7 @@ class _Half:
     rows: CompressedRows
     blocks: Iterable[Block]
     counts: Tensor
+    penalties: Tensor  # of the terms in hand: the biases, or the factors
     term: Term
     sums: Tensor
     gains: Tensor
@@ -56,7 +57,8 @@ class CcdSolver(Solver):
         self._gains = torch.zeros(user_groups + item_groups, device=task.backend.device)
         self._users = self._half("user", self.users, task.matrix.by_user, self._gains[:user_groups])
         self._items = self._half("item", self.items, task.matrix.by_item, self._gains[user_groups:])
-        self._one, self._best_gain = self._gains.new_ones(()), self._gains.new_zeros(())
+        self._one = self._gains.new_ones(())
+        self._gain, self._best_gain, self._bar = self._gains.new_zeros(3)
         self._always, self._paying = self._one.bool(), self._one.bool()
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
@@ -67,23 +69,36 @@ class CcdSolver(Solver):
         blocks = placement.blocks(name, rows, self.kernels.schedule, written=("residuals",))
         counts = placement.counts(name, rows).to(gains)
         term = Term(gains.new_zeros(count, 2), gains.new_zeros(count))
-        return _Half(name, side, rows, blocks, counts, term, gains.new_zeros(count, 2), gains)
+        return _Half(
+            name, side, rows, blocks, counts, torch.empty_like(counts), term, gains.new_zeros(count, 2), gains
+        )
 
     def _sweep(self, penalty_factor: float) -> None:
         objective, users, items = self.task.objective, self._users, self._items
 
-        def penalties(penalty: Penalty, half: _Half) -> Tensor:
-            return penalty.of(half.counts).maximum(LEAST_PENALTY.of(half.counts)) * penalty_factor
+        def penalise(penalty: Penalty) -> None:
+            for half in (users, items):
+                floored = penalty.of(half.counts).maximum(LEAST_PENALTY.of(half.counts))
+                torch.mul(floored, penalty_factor, out=half.penalties)
 
         # Starting each sweep from true residuals ends all drift, and makes the factors a fit's whole state.
         self._set_residuals()
         if objective.bias_penalty is not None:
-            self._fit_biases(items, users, penalties(objective.bias_penalty, items))
-            self._fit_biases(users, items, penalties(objective.bias_penalty, users))
-        both = [penalties(objective.standard_penalty, half) for half in (users, items)]
+            penalise(objective.bias_penalty)
+            self._fit_biases(items, users)
+            self._fit_biases(users, items)
+        penalise(objective.standard_penalty)
         self._best_gain.zero_()
+        # The solver does not keep this: they would hold each other, and the device's memory, until a collection.
+        rounds = (
+            self.task.backend.repeatable(self._rounds) if self.task.placement.in_one_piece else self._rounds
+        )
         for index in range(self.task.case.factors):
-            self._fit_term(index, *both)
+            for half in (users, items):
+                _take_up(half.term, half.side.factors[:, index])
+            rounds()
+            for half in (users, items):
+                half.side.factors[:, index] = half.term.current
 
     def _set_residuals(self) -> None:
         users, items, far = self._users, self._items, self.task.placement.far
@@ -111,39 +126,36 @@ class CcdSolver(Solver):
         self._sum(self._users, self._items, Visit.SECOND, self._always)
         self._sum(self._items, self._users, Visit.SECOND, self._always)
 
-    def _fit_biases(self, solved: _Half, fixed: _Half, penalties: Tensor) -> None:
+    def _fit_biases(self, solved: _Half, fixed: _Half) -> None:
         assert solved.side.biases is not None
         _take_up(solved.term, solved.side.biases)
         _take_up(fixed.term, self._one)
         self._sum(fixed, solved, Visit.FIRST, self._always)  # only for its handover
-        self._update(solved, fixed, Visit.FIRST, penalties, -math.inf, self._always)
+        self._update(solved, fixed, Visit.FIRST, -math.inf, self._always)
         solved.side.biases.copy_(solved.term.current)
 
-    def _fit_term(self, index: int, user_penalties: Tensor, item_penalties: Tensor) -> None:
+    def _rounds(self) -> None:
+        """Fit the term in hand."""
         users, items, least = self._users, self._items, 0.0 if self.task.case.nonnegative else -math.inf
         placement = self.task.placement
-        for half in (users, items):
-            _take_up(half.term, half.side.factors[:, index])
-        self._update(items, users, Visit.FIRST, item_penalties, least, self._always)
-        self._update(users, items, Visit.SECOND, user_penalties, least, self._always)
+        self._update(items, users, Visit.FIRST, least, self._always)
+        self._update(users, items, Visit.SECOND, least, self._always)
         for _ in range(self._inner_iterations - 1):
             # The verdict stays on the device. A skipped round changes no gain, so it stands.
-            gain = placement.total(self._gains.sum())
+            gain = placement.total(torch.sum(self._gains, 0, out=self._gain))
             torch.maximum(self._best_gain, gain, out=self._best_gain)
-            torch.gt(gain, self._best_gain * WORTHWHILE, out=self._paying)
+            torch.gt(gain, torch.mul(self._best_gain, WORTHWHILE, out=self._bar), out=self._paying)
             if not (placement.in_one_piece or self._paying):
                 break  # It would still move blocks and share sums.
-            self._update(items, users, Visit.AGAIN, item_penalties, least, self._paying)
-            self._update(users, items, Visit.AGAIN, user_penalties, least, self._paying)
-        for half in (users, items):
-            half.side.factors[:, index] = half.term.current
+            self._update(items, users, Visit.AGAIN, least, self._paying)
+            self._update(users, items, Visit.AGAIN, least, self._paying)
 
-    def _update(
-        self, solved: _Half, fixed: _Half, visit: Visit, penalties: Tensor, least: float, active: Tensor
-    ) -> None:
+    def _update(self, solved: _Half, fixed: _Half, visit: Visit, least: float, active: Tensor) -> None:
         self._sum(solved, fixed, visit, active)
         self.task.placement.share(solved.name, solved.sums)
-        self.kernels.solve_term(solved.sums, penalties, least, solved.term.current, solved.gains, active)
+        self.kernels.solve_term(
+            solved.sums, solved.penalties, least, solved.term.current, solved.gains, active
+        )
 
     def _sum(self, solved: _Half, fixed: _Half, visit: Visit, active: Tensor) -> None:
         for block in solved.blocks:

@@ -31,6 +31,7 @@ class Form(NamedTuple):
     biases: bool
     steps: int  # the most CG steps; 0 solves exactly
     tensor_memory: bool  # whether the GPU keeps products there, as Blackwell does
+    ahead: bool
 
 
 class Entries(NamedTuple):

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Solved
 from tritonmf.kernels.rows.gathering import gram_units, load_span, sum_entries
-from tritonmf.kernels.rows.solving import solve_gram
+from tritonmf.kernels.rows.solving import load_opening, solve_gram
 
 
 @triton.jit
@@ -18,5 +18,7 @@ def solve_fused(
 ) -> None:
     span = load_span(spans, tl.program_id(0))
     coordinates = tl.arange(0, form.width)
+    opening = load_opening(fixed, solved, span, form)
     sums_of_row = sum_entries(entries, fixed, span, coordinates, None, None, form, TILE)
-    solve_gram(sums_of_row, gram_units(entries, fixed, span[0], coordinates, form), fixed, solved, span, form)
+    units = gram_units(entries, fixed, span[0], coordinates, form)
+    solve_gram(sums_of_row, units, opening, fixed, solved, span, form)

@@ -13,6 +13,9 @@ from tritonmf.kernels.rows.arguments import Entries, Fixed
 _HIGH_UNIT = tl.constexpr(128.0)
 _LOW_UNIT = tl.constexpr(1 / 16)
 
+# In float16 Yᵀc is taken as Zᵀ(c / q), so no q may be zero. This raises a to 2⁻³⁶ of the row's largest.
+_LEAST_ROOT = tl.constexpr(2.0**-10)
+
 
 @triton.jit
 def load_span(spans: tl.tensor, index: tl.tensor) -> tl.tuple:
@@ -81,7 +84,10 @@ def root_unit(entries: Entries, fixed: Fixed, row: tl.tensor, form: tl.constexpr
 @triton.jit
 def scaled_roots(weights: tl.tensor, unit: tl.tensor, fixed: Fixed) -> tl.tensor:
     """√a / unit, rounded as the table is."""
-    return (tl.sqrt(weights) * (1 / unit)).to(fixed.table.dtype.element_ty)
+    roots = tl.sqrt(weights) * (1 / unit)
+    if fixed.table.dtype.element_ty == tl.float16:
+        roots = tl.maximum(roots, _LEAST_ROOT).to(tl.float16)
+    return roots
 
 
 @triton.jit
@@ -115,8 +121,8 @@ def join_targets(products: tl.tensor) -> tl.tuple:
 def empty_sums(fixed: Fixed, form: tl.constexpr, TILE: tl.constexpr, SIZE: tl.constexpr) -> tl.tuple:
     """A row's running sums, reduced after the loop: inside it, that would cost a barrier for each tile."""
     gram = tl.zeros([SIZE, SIZE], tl.float32)
-    # Weights bring the tile into registers, and so does float32, which is multiplied there.
-    if form.weighted or fixed.table.dtype.element_ty == tl.float32:
+    # Float32 is multiplied in registers, so its tile is there anyway.
+    if fixed.table.dtype.element_ty == tl.float32:
         right = tl.zeros([TILE, SIZE], tl.float32)
         return gram, right, right, tl.zeros([TILE], tl.float32)
     else:
@@ -139,25 +145,25 @@ def _add_in_registers(
     if form.weighted:
         roots = scaled_roots(weights, unit, fixed)
         z = y * roots[:, None]
-        right += y.to(tl.float32) * targets[:, None]
-        targets *= roots.to(tl.float32) * (unit * unit)
+        right += y * targets[:, None]
+        targets *= roots * (unit * unit)
         if other is not None:
             other *= roots[:, None]
     elif form.implicit:
         targets *= weights + 1
     if predicted is not None:
         targets -= unit * predicted
-    right += z.to(tl.float32) * targets[:, None]
+    right += z * targets[:, None]
     if form.biases:
-        sums += y.to(tl.float32)
+        sums += y
         total += targets
     return add_product(tl.trans(z), z if other is None else other, gram), right, sums, total
 
 
 @triton.jit
-def _target_unit(fixed: Fixed, form: tl.constexpr) -> tl.tensor:
-    """Implicit targets enter products in units of the confidence, which may be far past float16's range."""
-    return tl.abs(tl.cast(fixed.confidence if form.implicit else 1.0, tl.float32))
+def _target_unit(unit: tl.tensor) -> tl.tensor:
+    """Targets enter products in this unit, since confidences may be far past float16's range."""
+    return tl.maximum(unit * unit, 1.0)
 
 
 @triton.jit
@@ -170,19 +176,26 @@ def _add_by_products(
     fixed: Fixed,
     form: tl.constexpr,
 ) -> tl.tuple:
-    # The tile feeds matrix products and nothing else, so it never enters registers. That is also what keeps
-    # it safe on sm_90: see `compiling.CompiledKernel.overwrites_operand`.
+    # A tile in shared memory feeds matrix products and nothing else, or else registers and nothing else.
+    # That keeps it safe on sm_90: see `compiling.CompiledKernel.overwrites_operand`.
     gram, products, total = running
-    y, _, targets = tile
-    scale = _target_unit(fixed, form)
-    if form.implicit:
+    z, weights, targets = tile
+    scale = _target_unit(unit)
+    if form.weighted:
+        roots = scaled_roots(weights, unit, fixed)
+        z *= roots[:, None]
+        if other is not None:
+            other *= roots[:, None]
+        roots = roots.to(tl.float32)
+        targets *= roots * (unit * unit / scale) + 1 / (roots * scale)
+    elif form.implicit:
         targets = tl.full(targets.shape, 1.0, tl.float32) * (tl.maximum(fixed.confidence, 0.0) / scale)
     if predicted is not None:
         targets -= unit / scale * predicted
     if form.biases:
         total += targets[None, :]
-    products = add_product(tl.trans(y), split_targets(targets, y.dtype), products)
-    return add_product(tl.trans(y), y if other is None else other, gram), products, total
+    products = add_product(tl.trans(z), split_targets(targets, z.dtype), products)
+    return add_product(tl.trans(z), z if other is None else other, gram), products, total
 
 
 @triton.jit
@@ -206,13 +219,15 @@ def add_entries(
 
 
 @triton.jit
-def finish_sums(running: tl.tuple, fixed: Fixed, down: tl.tensor, form: tl.constexpr) -> tl.tuple:
+def finish_sums(
+    running: tl.tuple, unit: tl.tensor, fixed: Fixed, down: tl.tensor, form: tl.constexpr
+) -> tl.tuple:
     """What `sum_entries` returns."""
     if len(running) == 4:
         right, sums, total = tl.sum(running[1], 0), tl.sum(running[2], 0), tl.sum(running[3], 0)
     else:
         right, sums = join_targets(running[1])
-        right, total = right * _target_unit(fixed, form), tl.sum(tl.sum(running[2], 0), 0) / 16
+        right, total = right * _target_unit(unit), tl.sum(running[2]) / 16
     units = load_vector(fixed.units, down, 0.0, form)
     return running[0], right * units, sums * units, total
 
@@ -237,15 +252,19 @@ def sum_entries(
     row, first, count, _ = span
     unit = root_unit(entries, fixed, row, form)
     running = empty_sums(fixed, form, TILE, down.shape[0])
+    coming = tl.load(entries.columns + first + tl.arange(0, TILE), tl.arange(0, TILE) < count, 0)
     for done in range(0, count, TILE):
         lanes = done + tl.arange(0, TILE)
         valid = lanes < count
         columns, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
+        if form.ahead:
+            columns = coming
+            coming = tl.load(entries.columns + first + TILE + lanes, lanes + TILE < count, 0)
         predicted = None if predictions is None else tl.load(predictions + first + lanes, valid, 0.0)
         y = gather(fixed, columns, valid, down, form)
         other = None if across is None else gather(fixed, columns, valid, across, form)
         running = add_entries(running, (y, weights, targets), other, predicted, unit, fixed, form)
-    return finish_sums(running, fixed, down, form)
+    return finish_sums(running, unit, fixed, down, form)
 
 
 @triton.jit

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Solved
 from tritonmf.kernels.rows.gathering import gather, load_span, load_terms, load_vector
-from tritonmf.kernels.rows.solving import conjugate_gradients
+from tritonmf.kernels.rows.solving import conjugate_gradients, load_opening
 
 
 @triton.jit
@@ -49,7 +49,7 @@ def _pull_by_tile(
 ) -> tl.tuple:
     y, weights, targets, units = operands
     misfits = _misfits((y, weights, targets), units * x, bias, TARGETS, form)
-    return units * tl.sum(y * misfits[:, None], 0), tl.sum(misfits, 0)
+    return units * tl.sum(y * misfits[:, None], 0), tl.sum(misfits, 0), tl.zeros_like(x)
 
 
 @triton.jit
@@ -57,9 +57,10 @@ def solve_gathered(
     spans: tl.tensor, entries: Entries, fixed: Fixed, solved: Solved, form: tl.constexpr, TILE: tl.constexpr
 ) -> None:
     span = load_span(spans, tl.program_id(0))
+    opening = load_opening(fixed, solved, span, form)
     y, weights, targets = _load_tile(entries, fixed, span, tl.arange(0, TILE), form)
     units = load_vector(fixed.units, tl.arange(0, form.width), 0.0, form)
-    conjugate_gradients(_pull_by_tile, (y, weights, targets, units), fixed, solved, span, form)
+    conjugate_gradients(_pull_by_tile, (y, weights, targets, units), opening, fixed, solved, span, form)
 
 
 @triton.jit
@@ -77,7 +78,7 @@ def _pull_by_gathering(
         misfits = _misfits(tile, x, bias, TARGETS, form)
         pulled += tile[0] * misfits[:, None]
         bias_pulled += misfits
-    return units * tl.sum(pulled, 0), tl.sum(bias_pulled, 0)
+    return units * tl.sum(pulled, 0), tl.sum(bias_pulled, 0), tl.zeros_like(x)
 
 
 @triton.jit
@@ -85,6 +86,5 @@ def solve_regathered(
     spans: tl.tensor, entries: Entries, fixed: Fixed, solved: Solved, form: tl.constexpr, TILE: tl.constexpr
 ) -> None:
     span = load_span(spans, tl.program_id(0))
-    conjugate_gradients(
-        _pull_by_gathering, (entries, fixed, span, tl.arange(0, TILE)), fixed, solved, span, form
-    )
+    operands, opening = (entries, fixed, span, tl.arange(0, TILE)), load_opening(fixed, solved, span, form)
+    conjugate_gradients(_pull_by_gathering, operands, opening, fixed, solved, span, form)

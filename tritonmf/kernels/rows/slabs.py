@@ -9,7 +9,7 @@ import triton.language as tl
 
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Partials, Solved
 from tritonmf.kernels.rows.gathering import gram_units, load_span, sum_entries
-from tritonmf.kernels.rows.solving import solve_gram
+from tritonmf.kernels.rows.solving import load_opening, solve_gram
 
 
 @triton.jit
@@ -116,4 +116,5 @@ def solve_partials(
     """One program for each row, up to 128 factors."""
     group = load_span(groups, tl.program_id(0))
     units = tl.full([form.width], 1.0, tl.float32)
-    solve_gram(sum_partials(partials, group, form), units, fixed, solved, group, form)
+    opening = load_opening(fixed, solved, group, form)
+    solve_gram(sum_partials(partials, group, form), units, opening, fixed, solved, group, form)

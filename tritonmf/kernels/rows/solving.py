@@ -14,6 +14,9 @@ from tritonmf.kernels.rows.gathering import load_vector, stored
 
 _JITTER = tl.constexpr(JITTER)
 
+# A direction's curvature is a difference. Under this share of its terms it is rounding, and CG starts anew.
+_LEAST_CURVATURE = tl.constexpr(2.0**-18)
+
 
 @triton.jit
 def load_diagonal(
@@ -61,11 +64,19 @@ def _add_up(vector: tl.tensor, form: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _inner(left: tl.tensor, right: tl.tensor, biases: tl.tensor, form: tl.constexpr) -> tl.tensor:
-    total = tl.sum(left * right, 1, keep_dims=True) if len(left.shape) == 2 else _add_up(left * right, form)
-    if form.biases:
-        total += biases
-    return total
+def _add_up_four(parts: tl.tuple, form: tl.constexpr) -> tl.tuple:
+    """The sums of four vectors, for the barriers of one; or of each row of four matrices."""
+    first, second, third, fourth = parts
+    if len(first.shape) == 2:
+        return (
+            tl.sum(first, 1, keep_dims=True),
+            tl.sum(second, 1, keep_dims=True),
+            tl.sum(third, 1, keep_dims=True),
+            tl.sum(fourth, 1, keep_dims=True),
+        )
+    else:
+        left, right = tl.split(tl.sum(tl.join(tl.join(first, second), tl.join(third, fourth)), 0))
+        return tl.split(left) + tl.split(right)
 
 
 @triton.jit
@@ -85,50 +96,79 @@ def _most_in_warp(count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def load_opening(fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr) -> tl.tuple:
+    """A row's (x, bias, base + λ_row, λ_bias). Read before its entries, they arrive while those are summed."""
+    row, coordinates = span[0], tl.arange(0, form.width)
+    return (
+        load_vector(solved.start + row * form.stride, coordinates, 0.0, form),
+        load_scalar(solved.start_biases, row, 0.0),
+        load_diagonal(fixed, solved, row, coordinates, form),
+        load_scalar(solved.bias_penalties, row, 1.0),
+    )
+
+
+@triton.jit
 def conjugate_gradients(
-    pull: tl.constexpr, operands: tl.tuple, fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr
+    pull: tl.constexpr,
+    operands: tl.tuple,
+    opening: tl.tuple,
+    fixed: Fixed,
+    solved: Solved,
+    span: tl.tuple,
+    form: tl.constexpr,
 ) -> None:
-    """Solve a row from its start, by the rule of `protocols.als.HalfStep`, and store it.
+    """Solve a row from its `load_opening`, by the rule of `protocols.als.HalfStep`, and store it.
 
     `pull(operands, x, bias, TARGETS, form)` gives Σ (b − a·(y·x + bias))·(y, 1), with b = 0 unless TARGETS.
+    The bias's part comes as a number plus the sum of a vector.
     A span whose parts are [rows, 1] solves those rows side by side, each with its own steps and its own end.
+
+    A sum across warps takes longer than the product, so a step makes all of its sums at once (Chronopoulos
+    and Gear, 1989): it pulls the steepest descent, and the direction's pull follows by a recurrence.
     """
     row, _, _, length = span
     SEVERAL: tl.constexpr = len(row.shape) > 0
-    coordinates = tl.arange(0, form.width)
-    diagonal = load_diagonal(fixed, solved, row, coordinates, form)
-    bias_penalty = load_scalar(solved.bias_penalties, row, 1.0)
+    x, bias, diagonal, bias_penalty = opening
     metric, bias_metric = diagonal, bias_penalty + length
     if not form.implicit:
-        metric += length * load_vector(fixed.spread, coordinates, 0.0, form)
+        metric += length * load_vector(fixed.spread, tl.arange(0, form.width), 0.0, form)
     inverse, bias_inverse = 1 / metric, 1 / bias_metric
-    x = load_vector(solved.start + row * form.stride, coordinates, 0.0, form)
-    bias = load_scalar(solved.start_biases, row, 0.0)
 
-    residual, bias_residual = pull(operands, x, bias, True, form)
+    residual, bias_residual, terms = pull(operands, x, bias, True, form)
     residual -= diagonal * x
-    bias_residual -= bias_penalty * bias
-    direction, bias_direction = residual * inverse, bias_residual * bias_inverse
-    error = _inner(residual, direction, bias_residual * bias_direction, form)
+    if form.biases:
+        bias_residual += _add_up_four((terms, terms, terms, terms), form)[0] - bias_penalty * bias
+    direction, change = tl.zeros_like(x), tl.zeros_like(x)
+    zero = tl.zeros(row.shape, tl.float32)
+    bias_direction, bias_change, before, curvature = zero, zero, zero, zero
     left = tl.full(row.shape, form.steps, tl.int32)
     while _most_in_warp(tl.max(left) if SEVERAL else left) > 0:
+        descent, bias_descent = residual * inverse, bias_residual * bias_inverse
+        pulled, bias_pulled, terms = pull(operands, descent, bias_descent, False, form)
+        pulled -= diagonal * descent
+        error, steepest, size, rest = _add_up_four(
+            (residual * descent, -pulled * descent, x * metric * x, terms), form
+        )
+        if form.biases:
+            bias_pulled += rest - bias_penalty * bias_descent
+            error += bias_residual * bias_descent
+            steepest -= bias_pulled * bias_descent
+            size += bias * bias_metric * bias
         if SEVERAL:
             error = tl.where(left > 0, error, 0.0)  # A row that has ended takes steps of zero.
-        size = _inner(x * metric, x, bias * bias_metric * bias, form)
         left = tl.where(error > fixed.tolerance * fixed.tolerance * size, left - 1, 0)
-        change, bias_change = pull(operands, direction, bias_direction, False, form)
-        change -= diagonal * direction
-        bias_change -= bias_penalty * bias_direction
-        step = _ratio(error, -_inner(direction, change, bias_direction * bias_change, form))
+
+        momentum = _ratio(error, before)
+        curvature = steepest - momentum * momentum * curvature
+        lost = curvature <= _LEAST_CURVATURE * steepest
+        momentum, curvature = tl.where(lost, 0.0, momentum), tl.where(lost, steepest, curvature)
+        step, before = _ratio(error, curvature), error
+        direction, bias_direction = descent + momentum * direction, bias_descent + momentum * bias_direction
+        change, bias_change = pulled + momentum * change, bias_pulled + momentum * bias_change
         x += step * direction
         bias += step * bias_direction
         residual += step * change
         bias_residual += step * bias_change
-        descent, bias_descent = residual * inverse, bias_residual * bias_inverse
-        before, error = error, _inner(residual, descent, bias_residual * bias_descent, form)
-        momentum = _ratio(error, before)
-        direction = descent + momentum * direction
-        bias_direction = bias_descent + momentum * bias_direction
     store_row(solved, row, x, bias, form)
 
 
@@ -202,27 +242,32 @@ def _pull_by_gram(
     bias_pulled = tl.zeros([], tl.float32)
     if form.biases:
         pulled -= sums * bias
-        bias_pulled = -_add_up(sums * x, form) - length * bias
+        bias_pulled = -length * bias
     if TARGETS:
         pulled += right
         bias_pulled += total
-    return pulled, bias_pulled
+    return pulled, bias_pulled, -sums * x
 
 
 @triton.jit
 def solve_gram(
-    sums_of_row: tl.tuple, units: tl.tensor, fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr
+    sums_of_row: tl.tuple,
+    units: tl.tensor,
+    opening: tl.tuple,
+    fixed: Fixed,
+    solved: Solved,
+    span: tl.tuple,
+    form: tl.constexpr,
 ) -> None:
     """Solve and store a row from its (gram, right, sums, total). `units` scales both sides of the Gram."""
     gram, right, sums, total = sums_of_row
-    row, _, _, length = span
+    row, length = span[0], span[3]
     if form.steps:
         conjugate_gradients(
-            _pull_by_gram, (gram, right, sums, total, units, length), fixed, solved, span, form
+            _pull_by_gram, (gram, right, sums, total, units, length), opening, fixed, solved, span, form
         )
     else:
-        diagonal = load_diagonal(fixed, solved, row, tl.arange(0, form.width), form)
-        bias_penalty = load_scalar(solved.bias_penalties, row, 1.0)
+        diagonal, bias_penalty = opening[2], opening[3]
         gram = gram * units[:, None] * units[None, :]
         x, bias = solve_exactly((gram, right, sums, total), diagonal, bias_penalty, length, form)
         store_row(solved, row, x, bias, form)

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Solved
 from tritonmf.kernels.rows.gathering import add_product, load_span, load_terms, load_vector
-from tritonmf.kernels.rows.solving import conjugate_gradients
+from tritonmf.kernels.rows.solving import conjugate_gradients, load_opening
 from tritonmf.kernels.tiles.reading import Tiled, gather_listed, load_list, load_listed, read_mask
 
 
@@ -90,7 +90,7 @@ def _pull_by_block(
         pulled = _add_rounded(misfits, y, pulled, form)
     if fixed.table.dtype.element_ty == tl.float16:
         pulled *= scales
-    return pulled * units, tl.sum(totals, 1, keep_dims=True)
+    return pulled * units, tl.sum(totals, 1, keep_dims=True), tl.zeros_like(x)
 
 
 @triton.jit
@@ -108,4 +108,5 @@ def solve_dense(
     tile = tl.load(numbers + tl.program_id(0))
     spans = load_span(tiled.spans, tile * HEIGHT + tl.arange(0, HEIGHT)[:, None])
     operands = entries, fixed, load_list(tiled, tile, HEIGHT), spans[1], tl.arange(0, STEP)
-    conjugate_gradients(_pull_by_block, operands, fixed, solved, spans, form)
+    opening = load_opening(fixed, solved, spans, form)
+    conjugate_gradients(_pull_by_block, operands, opening, fixed, solved, spans, form)

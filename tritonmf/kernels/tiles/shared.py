@@ -20,7 +20,7 @@ from tritonmf.kernels.rows.gathering import (
     root_unit,
 )
 from tritonmf.kernels.rows.slabs import store_partial
-from tritonmf.kernels.rows.solving import solve_gram
+from tritonmf.kernels.rows.solving import load_opening, solve_gram
 from tritonmf.kernels.tiles.reading import Tiled, gather_listed, load_list, read_mask
 
 
@@ -34,7 +34,7 @@ def _sum_tile(
     HEIGHT: tl.constexpr,
     STEP: tl.constexpr,
 ) -> tl.tuple:
-    """Each row's span, and each row's sums as `add_entries` keeps them."""
+    """Each row's span, its `root_unit`, and its sums as `add_entries` keeps them."""
     listing = load_list(tiled, tile, HEIGHT)
     _, count, masks = listing
     spans: tl.tuple = ()
@@ -55,7 +55,7 @@ def _sum_tile(
                 add_entries(sums[member], (own, weights, targets), None, None, units[member], fixed, form),
             )
         sums = next_sums
-    return spans, sums
+    return spans, units, sums
 
 
 @triton.jit
@@ -70,14 +70,17 @@ def solve_shared(
     STEP: tl.constexpr,
 ) -> None:
     """For tiles that hold whole rows, whose Grams never leave the registers."""
-    spans, sums = _sum_tile(tiled, tl.load(numbers + tl.program_id(0)), entries, fixed, form, HEIGHT, STEP)
+    spans, roots, sums = _sum_tile(
+        tiled, tl.load(numbers + tl.program_id(0)), entries, fixed, form, HEIGHT, STEP
+    )
     coordinates = tl.arange(0, form.width)
     finished: tl.tuple = ()
     for member in tl.static_range(HEIGHT):
-        finished += (finish_sums(sums[member], fixed, coordinates, form),)
+        finished += (finish_sums(sums[member], roots[member], fixed, coordinates, form),)
     for member in tl.static_range(HEIGHT):
         units = gram_units(entries, fixed, spans[member][0], coordinates, form)
-        solve_gram(finished[member], units, fixed, solved, spans[member], form)
+        opening = load_opening(fixed, solved, spans[member], form)
+        solve_gram(finished[member], units, opening, fixed, solved, spans[member], form)
 
 
 @triton.jit
@@ -94,11 +97,11 @@ def write_shared(
 ) -> None:
     """Write a partial Gram for each row of each tile."""
     program = tl.program_id(0).to(tl.int64)
-    spans, sums = _sum_tile(tiled, tl.load(numbers + program), entries, fixed, form, HEIGHT, STEP)
+    spans, roots, sums = _sum_tile(tiled, tl.load(numbers + program), entries, fixed, form, HEIGHT, STEP)
     coordinates = tl.arange(0, form.width)
     for member in tl.static_range(HEIGHT):
         row, _, count, _ = spans[member]
-        gram, right, column, total = finish_sums(sums[member], fixed, coordinates, form)
+        gram, right, column, total = finish_sums(sums[member], roots[member], fixed, coordinates, form)
         units = gram_units(entries, fixed, row, coordinates, form)
         gram = gram * units[:, None] * units[None, :]
         slot = tl.load(slots + program * HEIGHT + member)
