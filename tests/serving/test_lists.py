@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import tritonmf as tmf
-from tritonmf.serving import lists
+from tritonmf.serving import lists, pieces
 
 
 def listed(result):
@@ -42,10 +42,33 @@ def test_every_device_lists_the_best_unseen_items(build, data, implicit, device,
 @pytest.mark.parametrize("k", [1, 39, 10**12])
 @pytest.mark.parametrize("exclude_seen", [True, False])
 def test_lists_are_never_padded(model, data, dense, matrix, k, exclude_seen, monkeypatch):
-    monkeypatch.setattr(lists, "MOST_QUERIES", 7)
+    monkeypatch.setattr(lists, "MOST_QUERIES", 1)
     allowed = np.isnan(matrix(model, data)) | (not exclude_seen)
     expected = best(model.user_ids, model.item_ids, dense(model), allowed, k)
     assert listed(model.recommend(k=k, exclude_seen=exclude_seen)) == expected
+
+
+def test_everyone_is_ranked_in_one_call_on_views(build, implicit, monkeypatch):
+    users = np.arange(lists.MOST_QUERIES + 1)
+    model, calls = build(tmf.Interactions(users, users % 50 + 100, np.ones(len(users))), implicit), []
+    shelf, k = model._current.scorer.items, pieces.LONG // len(users) + 1
+    expected = model.recommend(users[::-1], k=k)
+    top_k = shelf.top_k
+    monkeypatch.setattr(shelf, "top_k", lambda *given: calls.append(given) or top_k(*given))
+    found = model.recommend(k=k)
+    ((vectors, _, excluded),) = calls
+    assert np.shares_memory(vectors, model.user_factors)
+    assert np.shares_memory(excluded.items, model._fitted.events.items)
+    for name in ("queries", "items", "scores"):
+        np.testing.assert_array_equal(
+            getattr(found, name).reshape(-1, k), getattr(expected, name).reshape(-1, k)[::-1]
+        )
+
+
+def test_exported_vectors_are_the_callers_own(model):
+    for vectors in (model.user_vectors()[1], model.user_vectors(0)[1], model.item_vectors()[1]):
+        vectors.fill(0)
+    assert model.user_factors.all() and model.item_factors.all()
 
 
 def test_a_user_who_has_seen_nearly_everything(build, implicit):

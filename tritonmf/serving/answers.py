@@ -57,4 +57,5 @@ def item_vectors(scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _extended(fitted: Fitted, vectors: np.ndarray, last: np.ndarray) -> np.ndarray:
-    return np.column_stack([vectors, last]) if fitted.objective.biases else vectors
+    """An array that the caller may change."""
+    return np.column_stack([vectors, last]) if fitted.objective.biases else vectors.copy()

@@ -32,7 +32,10 @@ class Changed(NamedTuple):
 
 
 class Audience:
-    """Never changed once made. Row -1, an unknown user, has a zero vector, no bias and no history."""
+    """Never changed once made. Row -1, an unknown user, has a zero vector, no bias and no history.
+
+    What it returns may be a view of the model's tables.
+    """
 
     def __init__(self, base: Fitted, ids: Ids | None = None, changed: Changed | None = None) -> None:
         self.base, self.ids, self.changed = base, base.users if ids is None else ids, changed
@@ -67,6 +70,8 @@ class Audience:
 
     def _read(self, table: np.ndarray, newer: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
         held = self._base_rows(rows)
+        if self.changed is None and (run := history.as_run(held)) is not None:
+            return table[run]
         found = table.take(held, axis=0)
         if any_unknown(held):
             found[held < 0] = 0

@@ -99,11 +99,18 @@ def values_of(events: Events) -> np.ndarray:
     return np.ones(len(events), np.float32) if events.values is None else events.values
 
 
+def as_run(rows: np.ndarray) -> slice | None:
+    """The rows as a slice, if they are known and consecutive."""
+    if len(rows) == 0 or (first := rows.item(0)) < 0 or rows.item(-1) - first != len(rows) - 1:
+        return None
+    return slice(first, first + len(rows)) if len(rows) < 3 or (rows[1:] > rows[:-1]).all() else None
+
+
 def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
     """Offsets for some rows alone, and the places of their entries. Row -1 has none."""
-    if len(rows) == 1 and (row := rows.item()) >= 0:
-        begin, end = offsets.item(row), offsets.item(row + 1)
-        return np.array((0, end - begin)), slice(begin, end)
+    if (run := as_run(rows)) is not None:
+        begin, bounds = offsets.item(run.start), offsets[run.start : run.stop + 1]
+        return bounds - begin if begin else bounds, slice(begin, offsets.item(run.stop))
     begins = offsets[rows]
     counts = np.where(rows < 0, 0, offsets[rows + 1] - begins)
     chosen = offsets_of(counts)

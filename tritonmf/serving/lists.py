@@ -16,12 +16,17 @@ from tritonmf.protocols.scoring import NO_ITEM, NO_ITEMS, Exclusions, pack, unpa
 from tritonmf.serving import history
 from tritonmf.serving.arguments import any_unknown, check_unknown, checked_k, id_list, recode, rows_of
 from tritonmf.serving.audience import Audience
+from tritonmf.serving.pieces import LONG, ids_at, in_pieces
 from tritonmf.serving.recommendations import Recommendations
 from tritonmf.serving.scorer import Scorer, Shelf
 
 # A batch has at most this many queries, and this many listed items unless one list is longer.
 MOST_QUERIES = 1 << 15
 MOST_LISTED = 1 << 20
+# Batches are this many times larger where they only view the model's tables and the whole result is kept.
+# One call then keeps a GPU busy. The bound on the queries' numbers is for its memory.
+WIDENING = 16
+MOST_NUMBERS = 1 << 27
 
 
 class Queries(NamedTuple):
@@ -58,11 +63,24 @@ class Lists(NamedTuple):
 
     @classmethod
     def of(cls, keys: np.ndarray) -> Lists:
-        flat = keys.ravel()
-        if len(flat) == 0 or flat.item(flat.argmin()) != NO_ITEM:
-            return cls(keys.shape[1], *unpack(flat))
+        if keys.size == 0 or (last := keys[:, -1]).item(last.argmin()) != NO_ITEM:
+            return cls(keys.shape[1], *_unpacked(keys.ravel()))
         filled = keys != NO_ITEM
-        return cls(filled.sum(axis=1), *unpack(keys[filled]))
+        counts, short = np.full(len(keys), keys.shape[1]), np.flatnonzero(last == NO_ITEM)
+        counts[short] = filled[short].sum(axis=1)
+        return cls(counts, *_unpacked(keys[filled]))
+
+
+def _unpacked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(keys) < LONG:
+        return unpack(keys)
+    scores, items = np.empty(len(keys), np.float32), np.empty(len(keys), np.int32)
+
+    def fill(part: slice) -> None:
+        scores[part], items[part] = unpack(keys[part])
+
+    in_pieces(fill, len(keys))
+    return scores, items
 
 
 class Filter(NamedTuple):
@@ -105,6 +123,8 @@ def _as_pairs(given: Any, items: Ids) -> Interactions | None:
 class Search:
     """One call's queries, k and filters, checked before any work. A subclass says what is ranked."""
 
+    shelf: Shelf
+
     def __init__(
         self, queries: Queries, k: int, index: Ids, side: str, candidates: Any, exclude: Any, unknown: str
     ) -> None:
@@ -112,9 +132,10 @@ class Search:
         self.candidates = Filter.of(candidates, queries, index, side, unknown)
         self.exclude = Filter.of(exclude, queries, index, side, "skip")
 
-    def parts(self) -> list[slice]:
+    def parts(self, widening: int = 1) -> list[slice]:
         """The batches. There is one even without queries, so that an empty result has its types."""
-        step = max(1, min(MOST_QUERIES, MOST_LISTED // self.k))
+        most = min(widening * MOST_QUERIES, MOST_NUMBERS // self.shelf.vectors.shape[1])
+        step = max(1, min(most, widening * MOST_LISTED // self.k))
         return [slice(first, first + step) for first in range(0, len(self.queries.rows) or 1, step)]
 
     def batches(self) -> Iterator[Recommendations]:
@@ -123,14 +144,17 @@ class Search:
     def run(self) -> Recommendations:
         if len(self.queries.rows) == 1:
             return self._named(slice(None))
-        return Recommendations.joined(list(self.batches()))
+        filtered = self.candidates.events is not None or self.exclude.events is not None
+        viewed = not filtered and history.as_run(self.queries.rows) is not None
+        results = [self._named(part) for part in self.parts(WIDENING if viewed else 1)]
+        return results[0] if len(results) == 1 else Recommendations.joined(results)
 
     def lists(self, part: slice) -> Lists:
         raise NotImplementedError
 
     def _named(self, part: slice) -> Recommendations:
         counts, scores, items = self.lists(part)
-        return Recommendations(self.queries.ids[part].repeat(counts), self.index.take(items), scores)
+        return Recommendations(self.queries.ids[part].repeat(counts), ids_at(self.index, items), scores)
 
     def _narrowed(self, shelf: Shelf) -> Shelf:
         return shelf if self.candidates.shared is None else shelf.only(self.candidates.shared)
@@ -182,6 +206,8 @@ class BestItems(Search):
         unknown: str = "error",
     ) -> None:
         super().__init__(queries, k, scorer.base.items, "item", candidates, exclude, unknown)
+        if audience.changed is not None and 2 * len(queries.rows) > len(audience.ids):
+            audience = Audience(audience.whole)  # Merging once costs less than gathering in every call.
         self.scorer, self.audience, self.exclude_seen = scorer, audience, exclude_seen
         self.shelf = self._narrowed(scorer.items)
 
@@ -189,8 +215,9 @@ class BestItems(Search):
         rows, audience = self.queries.rows[part], self.audience
         vectors = audience.vectors(rows)
         if not audience.base.objective.implicit:
-            counts, scores, items = self._unseen(self.shelf, vectors, part)
-            return Lists(counts, scores + audience.offsets(rows).repeat(counts), items)
+            lists = self._unseen(self.shelf, vectors, part)
+            np.add(lists.scores, audience.offsets(rows).repeat(lists.counts), out=lists.scores)
+            return lists
         if np.count_nonzero(vectors[:, 0]) == len(rows) or (warm := np.asarray(vectors.any(axis=1))).all():
             return self._unseen(self.shelf, vectors, part)
         # A zero vector ties every item, so popularity decides. A known user's scores stay at zero.
