@@ -174,7 +174,7 @@ class FittedModel:
         scorer = self._current.scorer
         checked_k(k)
         check_unknown(unknown)
-        audience = folded_in(scorer, as_interactions(data), unknown)
+        audience = folded_in(scorer, data, unknown)
         return _best_items(scorer, audience, None, k, exclude_seen, candidates, exclude, unknown).run()
 
     def write_recommendations(
@@ -228,7 +228,7 @@ class FittedModel:
         with self._current.updating:
             state, events = self._current, as_interactions(data)
             if len(events):
-                self._state = state._replace(scorer=updated(state.scorer, events))
+                self._state = _State(updated(state.scorer, events), *state[1:])
         return self
 
     def user_vectors(self, users: Any = None, *, data: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -237,7 +237,7 @@ class FittedModel:
         `users` picks some. With `data`, the users are those of its entries, solved as in `recommend_for`.
         """
         scorer = self._current.scorer
-        audience = scorer.audience if data is None else folded_in(scorer, as_interactions(data), "error")
+        audience = scorer.audience if data is None else folded_in(scorer, data, "error")
         return answers.user_vectors(audience, users)
 
     def item_vectors(self) -> tuple[np.ndarray, np.ndarray]:

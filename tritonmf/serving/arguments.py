@@ -62,8 +62,28 @@ def any_unknown(rows: np.ndarray) -> bool:
     return len(rows) > 0 and rows.item(rows.argmin()) < 0
 
 
+def is_range(index: Ids) -> bool:
+    """Whether each id is its own row number, as those of a sparse matrix are."""
+    arrays = index.to_arrays()
+    numbers = arrays.get("numbers", ()) if "order" not in arrays else ()
+    return len(numbers) > 0 and numbers[0] == 0 and numbers[-1] == len(numbers) - 1
+
+
+def within_range(theirs: Ids, index: Ids) -> bool:
+    """Whether both are row numbers, and `index` has all of theirs."""
+    return len(theirs) <= len(index) and is_range(theirs) and is_range(index)
+
+
+def _are_rows(index: Ids, ids: Any) -> bool:
+    if type(ids) is not np.ndarray or ids.dtype not in (np.int32, np.int64) or not is_range(index):
+        return False
+    return bool(ids.view(f"u{ids.itemsize}").max(initial=0) < len(index))
+
+
 def rows_of(index: Ids, ids: Any, side: str, unknown: str = "error") -> np.ndarray:
-    """The row of each id in a column. An unknown id raises, or gets -1."""
+    """The row of each id in a column, which may be that column itself. An unknown id raises, or gets -1."""
+    if _are_rows(index, ids):
+        return ids
     rows = index.find(ids)
     if unknown == "error" and any_unknown(rows):
         raise unknown_id(side, np.asarray(ids, dtype=object)[rows.argmin()], int(np.count_nonzero(rows < 0)))
@@ -72,7 +92,7 @@ def rows_of(index: Ids, ids: Any, side: str, unknown: str = "error") -> np.ndarr
 
 def recode(index: Ids, theirs: Ids, codes: np.ndarray, side: str, unknown: str = "error") -> np.ndarray:
     """Positions among their ids as int32 rows of `index`. An unknown id raises, or gets -1."""
-    if theirs is index:
+    if theirs is index or within_range(theirs, index):
         return codes
     if len(codes) < len(theirs) // 8:  # such as one row of a wide matrix
         rows = index.find(theirs.take(codes)).astype(np.int32)

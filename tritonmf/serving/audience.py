@@ -18,8 +18,13 @@ from tritonmf.serving import history
 from tritonmf.serving.arguments import any_unknown
 from tritonmf.serving.state import Fitted
 
-# Each update copies the users set aside, so they are merged once they hold this many numbers.
+# The users set aside are merged once they hold a quarter as many numbers as the tables, and at least these.
 MOST_ASIDE = 1 << 18
+# A user's Python objects take the room of so many numbers.
+USER_OVERHEAD = 256
+# An update copies the list of buckets, and one bucket for each of its users.
+BUCKETS = 128
+FEW_ROWS = 1 << 12
 
 
 class Changed(NamedTuple):
@@ -30,6 +35,53 @@ class Changed(NamedTuple):
     biases: np.ndarray
     events: Events  # their whole histories
 
+    @classmethod
+    def joined(cls, parts: list[Changed]) -> Changed:
+        if len(parts) == 1:
+            return parts[0]
+        rows, vectors, biases, events = zip(*parts, strict=True)
+        return cls(*map(np.concatenate, (rows, vectors, biases)), history.stacked(events))
+
+    def each(self) -> list[Changed]:
+        """These users one by one."""
+        if len(self.rows) == 1:
+            return [self]
+        places = np.arange(len(self.rows))[:, None]
+        return [
+            Changed(*(array[place] for array in self[:3]), history.select(self.events, place))
+            for place in places
+        ]
+
+    @property
+    def size(self) -> int:
+        return self.vectors.size + len(self.events) + USER_OVERHEAD * len(self.rows)
+
+
+class Aside(NamedTuple):
+    """Changed users by row. It is never changed, and shares all but a few buckets with its successor."""
+
+    buckets: list[dict[int, Changed]]
+    size: int  # in numbers, counting the versions that were replaced
+
+    def get(self, row: int) -> Changed | None:
+        return self.buckets[row % BUCKETS].get(row)
+
+    def plus(self, changed: Changed) -> Aside:
+        buckets = self.buckets.copy()
+        for user in changed.each():
+            row = user.rows.item()
+            if (bucket := buckets[row % BUCKETS]) is self.buckets[row % BUCKETS]:
+                bucket = buckets[row % BUCKETS] = bucket.copy()
+            bucket[row] = user
+        return Aside(buckets, self.size + changed.size)
+
+    def everyone(self) -> Changed:
+        users = {row: user for bucket in self.buckets for row, user in bucket.items()}
+        return Changed.joined([users[row] for row in sorted(users)])
+
+
+NOBODY = Aside([{}] * BUCKETS, 0)
+
 
 class Audience:
     """Never changed once made. Row -1, an unknown user, has a zero vector, no bias and no history.
@@ -37,91 +89,100 @@ class Audience:
     What it returns may be a view of the model's tables.
     """
 
-    def __init__(self, base: Fitted, ids: Ids | None = None, changed: Changed | None = None) -> None:
-        self.base, self.ids, self.changed = base, base.users if ids is None else ids, changed
+    def __init__(self, base: Fitted, ids: Ids | None = None, aside: Aside = NOBODY) -> None:
+        self.base, self.ids, self.aside = base, base.users if ids is None else ids, aside
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        return self._read(self.base.user_factors, self.changed and self.changed.vectors, rows)
+        return self._read(self.base.user_factors, "vectors", rows)
 
     def biases(self, rows: np.ndarray) -> np.ndarray:
-        return self._read(self.base.user_biases, self.changed and self.changed.biases, rows)
+        return self._read(self.base.user_biases, "biases", rows)
 
     def offsets(self, rows: np.ndarray) -> np.ndarray:
         """What each user adds to every rating."""
         return self.biases(rows) + float(self.base.objective.mean)
 
     def events(self, rows: np.ndarray) -> Events:
+        newer = self._newer(rows)
+        if len(newer) == len(rows) == 1:
+            return newer[0].events
         events = history.select(self.base.events, self._base_rows(rows))
-        if self.changed is None:
+        if not newer:
             return events
-        which, places = _located(self.changed.rows, rows)
-        return history.replaced(events, which, history.select(self.changed.events, places))
+        return history.replaced(
+            events, np.array([*newer]), history.stacked([user.events for user in newer.values()])
+        )
 
     def seen(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The offsets and items of `events`, without gathering the values."""
-        if self.changed is not None and len(_located(self.changed.rows, rows)[0]):
+        if self._newer(rows):
             events = self.events(rows)
             return events.offsets, events.items
         offsets, places = history.spans(self.base.events.offsets, self._base_rows(rows))
         return offsets, self.base.events.items[places]
 
+    def for_reading(self, count: int) -> Audience:
+        """These users, merged if so many are wanted that looking for each would cost more."""
+        many = self.aside is not NOBODY and count > max(FEW_ROWS, len(self.ids) // 2)
+        return Audience(self.whole) if many else self
+
+    def _newer(self, rows: np.ndarray) -> dict[int, Changed]:
+        """The users set aside, by their place among the rows."""
+        if self.aside is NOBODY:
+            return {}
+        return {place: user for place, user in enumerate(map(self.aside.get, rows.tolist())) if user}
+
     def _base_rows(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.ids is self.base.users else np.where(rows < len(self.base.users), rows, -1)
 
-    def _read(self, table: np.ndarray, newer: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
-        held = self._base_rows(rows)
-        if self.changed is None and (run := history.as_run(held)) is not None:
+    def _read(self, table: np.ndarray, field: str, rows: np.ndarray) -> np.ndarray:
+        held, newer = self._base_rows(rows), self._newer(rows)
+        if not newer and (run := history.as_run(held)) is not None:
             return table[run]
         found = table.take(held, axis=0)
         if any_unknown(held):
             found[held < 0] = 0
-        if self.changed is not None and newer is not None:
-            which, places = _located(self.changed.rows, rows)
-            found[which] = newer[places]
+        for place, user in newer.items():
+            found[place] = getattr(user, field)[0]
         return found
 
     def with_changes(self, changed: Changed, value_range: tuple[float, float] | None) -> Audience:
         """These users, with `changed` in the place of their rows."""
-        earlier = self.changed
-        if (
-            earlier is None
-            or "whole" in vars(self)
-            or earlier.vectors.size + len(earlier.events) > MOST_ASIDE
-        ):
-            return Audience(replace(self.whole, value_range=value_range), self.ids, changed)
-        rows = np.union1d(earlier.rows, changed.rows)
-        old, new = rows.searchsorted(earlier.rows), rows.searchsorted(changed.rows)
-        sources = np.full(len(rows), -1)
-        sources[old] = np.arange(len(old))
-        vectors, biases = earlier.vectors[sources], earlier.biases[sources]
-        vectors[new], biases[new] = changed.vectors, changed.biases
-        events = history.replaced(history.select(earlier.events, sources), new, changed.events)
-        return Audience(
-            replace(self.base, value_range=value_range), self.ids, Changed(rows, vectors, biases, events)
-        )
+        base, room = self.base, max(MOST_ASIDE, (self.base.user_factors.size + len(self.base.events)) // 4)
+        if self.aside.size + changed.size > room:
+            return Audience(replace(self.whole_with(changed), value_range=value_range))
+        if value_range != base.value_range:
+            base = replace(base, value_range=value_range)
+        return Audience(base, self.ids, self.aside.plus(changed))
 
     def with_ids(self, ids: Ids) -> Audience:
         """These users, and after them new ones that have nothing yet."""
-        return Audience(self.whole, ids) if "whole" in vars(self) else Audience(self.base, ids, self.changed)
+        if "whole" in vars(self):
+            return Audience(self.whole, ids)
+        return self if ids is self.ids else Audience(self.base, ids, self.aside)
 
     @cached_property
     def whole(self) -> Fitted:
         """The model with every change in its tables."""
-        base, changed, count = self.base, self.changed, len(self.ids)
-        if changed is None:
-            return base
+        return self.base if self.aside is NOBODY else self._merged(self.aside.everyone())
+
+    def whole_with(self, changed: Changed) -> Fitted:
+        """The model with every change and then these, in tables that nothing else holds."""
+        if self.aside is NOBODY:
+            return self._merged(changed)
+        both = Changed.joined([changed, self.aside.everyone()])
+        rows, first = np.unique(both.rows, return_index=True)
+        return self._merged(
+            Changed(rows, both.vectors[first], both.biases[first], history.select(both.events, first))
+        )
+
+    def _merged(self, changed: Changed) -> Fitted:
+        base, count = self.base, len(self.ids)
         vectors, biases = grown(base.user_factors, count), grown(base.user_biases, count)
         vectors[changed.rows], biases[changed.rows] = changed.vectors, changed.biases
         offsets = np.pad(base.events.offsets, (0, count - len(base.users)), mode="edge")
         events = history.replaced(replace(base.events, offsets=offsets), changed.rows, changed.events)
         return replace(base, users=self.ids, user_factors=vectors, user_biases=biases, events=events)
-
-
-def _located(held: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which of the rows are among the ascending `held`, and where."""
-    places = held.searchsorted(rows)
-    (which,) = (held.take(places, mode="clip") == rows).nonzero()
-    return which, places[which]
 
 
 def grown(array: np.ndarray, rows: int, fill: bool = False) -> np.ndarray:

@@ -4,11 +4,15 @@
 
 Only the gathered vectors are turned into the eigenbasis of the base and whitened, to Z [entries, width]. Then
 x = (I + ZᵀAZ)⁻¹Zᵀb = Zᵀ(I + AZZᵀ)⁻¹b, and a row takes the smaller system. Rows of equal length go together.
+
+NumPy answers the first request if it is small, since there may never be another. After it, the kernel of
+`cpu/folding.py` takes all but the rows that are very wide, nonnegative, nearly singular or out of range.
 """
 
 from __future__ import annotations
 
-from functools import reduce
+from collections.abc import Callable
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +23,15 @@ from tritonmf.serving.history import values_of
 from tritonmf.serving.state import Fitted
 
 ELEMENTS_AT_ONCE = 1 << 18
+ROWS_AT_ONCE = 64
 STRIPES = 8
 # Of a mean squared coordinate. It keeps the system regular without a penalty, and is lost in any real one.
 LEAST_PENALTY = 1e-8
+# Up to this many entries, NumPy answers in less time than it takes to import Numba and load the kernel.
+FEW_ENTRIES = 1 << 16
+# Past this rank, BLAS and LAPACK are faster than the kernel.
+WIDEST = 256
+NO_VALUES = np.empty(0, np.float32)
 
 
 def gram(table: np.ndarray) -> np.ndarray:
@@ -69,15 +79,56 @@ class RowSolver:
     def __init__(self, fitted: Fitted, vectors: np.ndarray, biases: np.ndarray) -> None:
         self.objective, self.nonnegative = fitted.objective, fitted.nonnegative
         self.vectors, self.biases, self.rank = vectors, biases, vectors.shape[1]
-        self.base, self.basis = np.zeros(self.rank), None
+        self.base, self.basis, self.gram = np.zeros(self.rank), None, np.empty((0, 0))
         if self.objective.implicit:
-            eigenvalues, self.basis = np.linalg.eigh(gram(vectors))
-            self.base = np.maximum(eigenvalues, 0)
-        mean_square = np.einsum("ij,ij->", vectors, vectors, dtype=np.float64) / vectors.size
-        self.least_penalty = LEAST_PENALTY * (mean_square or 1.0)
+            self.gram = gram(vectors)
+            eigenvalues, self.basis = np.linalg.eigh(self.gram)
+            self.base, squares = np.maximum(eigenvalues, 0), self.gram.trace()
+        else:
+            squares = np.einsum("ij,ij->", vectors, vectors, dtype=np.float64)
+        self.least_penalty = LEAST_PENALTY * (squares / vectors.size or 1.0)
+        self.used = False
 
     def solve(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
-        """The float32 vector and bias of each row of merged events. A row without entries gets zeros."""
+        """The float32 vector and bias of each row. Repeats add up, and a row without entries gets zeros."""
+        direct = self.nonnegative or self.rank > WIDEST or not (self.used or len(events) > FEW_ENTRIES)
+        self.used = True
+        return (None if direct else self.solve_compiled(events)) or self.solve_directly(events.merged("sum"))
+
+    def solve_compiled(self, events: Events) -> tuple[np.ndarray, np.ndarray] | None:
+        """The same by the kernel, or None if it declines a row."""
+        kernel, offsets, count = self._kernel, events.offsets, len(events.offsets) - 1
+        vectors, biases = np.empty((count, self.rank), np.float32), np.empty(count, np.float32)
+        values = NO_VALUES if events.values is None else events.values
+        if count <= ROWS_AT_ONCE:
+            return (vectors, biases) if kernel(offsets, events.items, values, vectors, biases) else None
+
+        def solve_chunk(chunk: int) -> bool:
+            part = slice(chunk * ROWS_AT_ONCE, (chunk + 1) * ROWS_AT_ONCE)
+            return kernel(offsets[part.start :], events.items, values, vectors[part], biases[part])
+
+        return (vectors, biases) if all(run_chunks(solve_chunk, -(-count // ROWS_AT_ONCE))) else None
+
+    @cached_property
+    def _kernel(self) -> Callable[..., bool]:
+        from tritonmf.cpu.folding import TILE, solve_rows
+
+        objective, confidence = self.objective, self.objective.confidence
+        penalties = [(objective.penalty.constant, objective.penalty.per_entry, self.least_penalty)]
+        if objective.bias_penalty is not None:
+            penalties.append(
+                (objective.bias_penalty.constant, objective.bias_penalty.per_entry, LEAST_PENALTY)
+            )
+        if confidence is None:
+            rule = False, False, 0.0, False, objective.mean
+        else:
+            rule = True, confidence.kind == "log", confidence.alpha, confidence.kind != "scaled", 0.0
+        basis = self.gram if self.basis is None else np.pad(self.basis, ((0, 0), (0, -self.rank % TILE)))
+        fixed = self.vectors, self.biases, self.gram, np.ascontiguousarray(basis), self.base
+        return partial(solve_rows, *fixed, tuple(map(float, rule)), np.array(penalties, np.float64))
+
+    def solve_directly(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
+        """The same by NumPy, for merged events."""
         counts, targets = np.diff(events.offsets), self._targets(events)
         vectors, biases = np.zeros((len(counts), self.rank), np.float32), np.zeros(len(counts), np.float32)
         batches = _equal_lengths(counts, self.rank)
@@ -119,7 +170,7 @@ class RowSolver:
     def _targets(self, events: Events) -> np.ndarray:
         """Signed confidences, or what the mean and the fixed biases leave of the ratings."""
         if self.objective.confidence is not None:
-            return self.objective.confidence.signed(values_of(events)).astype(np.float64)
+            return self.objective.confidence.signed(values_of(events).astype(np.float64))
         return values_of(events).astype(np.float64) - self.objective.mean - self.biases[events.items]
 
     def _gather(self, columns: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -123,7 +123,8 @@ def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def select(events: Events, rows: np.ndarray) -> Events:
     """The events of some rows. Row -1 has none."""
     offsets, places = spans(events.offsets, rows)
-    values, times = (None if column is None else column[places] for column in (events.values, events.times))
+    values = None if events.values is None else events.values[places]
+    times = None if events.times is None else events.times[places]
     return Events(offsets, events.items[places], values, times)
 
 
@@ -150,13 +151,19 @@ def contains(offsets: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: 
 
 
 def appended(old: Events, new: Events) -> Events:
-    """The events of both, row by row, the new ones after the old within a pair. Nothing is sorted."""
+    """The events of both, row by row, the new ones after the old within a pair.
+
+    Where there is one row, its new events may be in their order of arrival.
+    """
     if new.times is None and old.times is not None:
         new = replace(new, times=np.full(len(new), old.times.max(initial=EARLIEST)))
+    if len(old.offsets) == 2:
+        order = np.concatenate((old.items, new.items)).argsort(kind="stable")
+        return _joined((old, new), old.offsets + new.offsets, lambda *both: np.concatenate(both).take(order))
     places = places_after(old.offsets, old.items, row_of_entries(new.offsets), new.items)
     is_new = np.zeros(len(old) + len(new), bool)
     is_new[places + np.arange(len(new))] = True
-    return _joined(old, new, old.offsets + new.offsets, partial(interleaved, is_new))
+    return _joined((old, new), old.offsets + new.offsets, partial(interleaved, is_new))
 
 
 def replaced(old: Events, rows: np.ndarray, new: Events) -> Events:
@@ -176,19 +183,27 @@ def replaced(old: Events, rows: np.ndarray, new: Events) -> Events:
         return np.concatenate(runs)
 
     # Long runs copy several times faster than through a mask, but each costs a few microseconds.
-    return _joined(old, new, offsets_of(counts), in_runs if len(old) > 1000 * len(rows) else through_masks)
+    return _joined((old, new), offsets_of(counts), in_runs if len(old) > 1000 * len(rows) else through_masks)
 
 
-def _joined(old: Events, new: Events, offsets: np.ndarray, join: Callable[..., np.ndarray]) -> Events:
-    """Join each column. Where only one has times, the other's events count as the earliest."""
-    values = times = None
-    if old.values is not None or new.values is not None:
-        values = join(values_of(old), values_of(new))
-    if old.times is not None or new.times is not None:
-        times = join(
-            *(np.full(len(each), EARLIEST) if each.times is None else each.times for each in (old, new))
-        )
-    return Events(offsets, join(old.items, new.items), values, times)
+def stacked(rows: Sequence[Events]) -> Events:
+    """The rows of each, one after another."""
+    counts = [np.diff(each.offsets) if len(each.offsets) > 2 else [len(each)] for each in rows]
+    return _joined(rows, offsets_of(np.concatenate(counts)), lambda *columns: np.concatenate(columns))
+
+
+def _joined(parts: Sequence[Events], offsets: np.ndarray, join: Callable[..., np.ndarray]) -> Events:
+    """Join each column. Where only some have times, the others' events count as the earliest."""
+    has_values = has_times = False
+    for each in parts:
+        has_values, has_times = has_values or each.values is not None, has_times or each.times is not None
+    values = join(*map(values_of, parts)) if has_values else None
+    times = join(*map(_times_of, parts)) if has_times else None
+    return Events(offsets, join(*[each.items for each in parts]), values, times)
+
+
+def _times_of(events: Events) -> np.ndarray:
+    return np.full(len(events), EARLIEST) if events.times is None else events.times
 
 
 def interleaved(chosen: np.ndarray, others: np.ndarray, these: np.ndarray) -> np.ndarray:

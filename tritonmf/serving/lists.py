@@ -206,8 +206,7 @@ class BestItems(Search):
         unknown: str = "error",
     ) -> None:
         super().__init__(queries, k, scorer.base.items, "item", candidates, exclude, unknown)
-        if audience.changed is not None and 2 * len(queries.rows) > len(audience.ids):
-            audience = Audience(audience.whole)  # Merging once costs less than gathering in every call.
+        audience = audience.for_reading(len(queries.rows))
         self.scorer, self.audience, self.exclude_seen = scorer, audience, exclude_seen
         self.shelf = self._narrowed(scorer.items)
 

@@ -15,6 +15,7 @@ from tritonmf.serving.history import tally
 from tritonmf.serving.state import Fitted
 
 FEW_PAIRS = 1 << 12
+OF_ITEMS_ALONE = ("empty_items", "items", "item_directions", "user_solver")
 
 
 class Shelf:
@@ -67,15 +68,15 @@ class Scorer:
 
     @property
     def _has_history(self) -> bool:
-        return len(self.base.events) > 0 or self.audience.changed is not None
+        return len(self.base.events) > 0 or self.audience.aside.size > 0
 
     def successor(self, audience: Audience) -> Scorer:
         """The scorer after an update that changed no item. It keeps what was derived from the items alone."""
-        scorer = Scorer(audience.base, self.scoring)
-        scorer.audience = audience
-        if self._has_history:
-            kept = ("empty_items", "items", "item_directions", "user_solver")
-            vars(scorer).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        scorer, derived = Scorer.__new__(Scorer), vars(self)
+        scorer.audience, scorer.scoring = audience, self.scoring
+        for name in OF_ITEMS_ALONE if self._has_history else ():
+            if name in derived:
+                setattr(scorer, name, derived[name])
         return scorer
 
     def predict(self, users: np.ndarray, items: np.ndarray, clip: bool) -> np.ndarray:
