@@ -12,13 +12,13 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 FORMAT_VERSION = 1
+BYTES_AT_ONCE = 1 << 21
 
 AnyPath = str | os.PathLike[str]
 
@@ -72,14 +72,51 @@ def write_arrays(
         "version": str(FORMAT_VERSION),
         "header": json.dumps(header, default=_plain),
     }
-    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    # With the widest types first, every array is aligned.
+    stored = {
+        name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        for name, array in sorted(arrays.items(), key=lambda named: (-named[1].itemsize, named[0]))
+    }
+    index = _index(stored, metadata)
     with atomic_write(path) as temporary:
         if not temporary.is_file():
             raise ValueError(f"cannot write a {kind} to {path}: it is not an ordinary file")
         try:
-            save_file(contiguous, temporary, metadata)
-        except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from None
+            with temporary.open("r+b") as file:
+                file.write(len(index).to_bytes(8, "little") + index)
+                for array in stored.values():
+                    _write_through(file, array.reshape(-1).view(np.uint8).data)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from None
+
+
+def _index(arrays: Mapping[str, np.ndarray], metadata: dict[str, str]) -> bytes:
+    """The JSON that opens a safetensors file, padded to whole words."""
+    index, end = dict[str, Any](__metadata__=metadata), 0
+    for name, array in arrays.items():
+        if array.dtype.kind not in "biuf" or array.itemsize > 8:
+            raise TypeError(f"{name} cannot be stored, since its type is {array.dtype}")
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        index[name] = {"dtype": kind, "shape": array.shape, "data_offsets": (end, end := end + array.nbytes)}
+    text = json.dumps(index, separators=(",", ":")).encode()
+    return text + b" " * (-len(text) % 8)
+
+
+def _write_through(file: BinaryIO, data: memoryview) -> None:
+    """Have the disk take each piece while the next is copied, which safetensors' own writer cannot.
+
+    That leaves little for the sync. On Linux this advice starts the writing, and keeps dirty pages cached.
+    """
+    done = 0
+    while done < len(data):
+        start = file.tell()
+        size = file.write(data[done : done + BYTES_AT_ONCE - start % BYTES_AT_ONCE])
+        done += size
+        if (start + size) % BYTES_AT_ONCE == 0 and hasattr(os, "posix_fadvise"):
+            with suppress(OSError):
+                os.posix_fadvise(
+                    file.fileno(), start + size - BYTES_AT_ONCE, BYTES_AT_ONCE, os.POSIX_FADV_DONTNEED
+                )
 
 
 def _plain(value: object) -> Any:

@@ -21,7 +21,10 @@ _OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_
 def _shared_source() -> str:
     folder = Path(__file__).parent
     return hashlib.sha256(
-        b"".join((folder / name).read_bytes() for name in ("simd.py", "jit.py"))
+        b"".join(
+            (folder / name).read_bytes()
+            for name in ("simd.py", "jit.py", "signatures.py", "scoring_intrinsics.py")
+        )
     ).hexdigest()
 
 

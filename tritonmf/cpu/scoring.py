@@ -18,7 +18,7 @@ from tritonmf.protocols.scoring import NO_ITEM, Exclusions, pack
 if TYPE_CHECKING:
     from tritonmf.cpu.scoring_kernels import Panels
 
-# Up to this many multiplications, pairs take NumPy a few milliseconds.
+# Up to this many multiplications, pairs take NumPy a few milliseconds, which loading the kernel would not repay.
 FEW_PRODUCTS = 1 << 21
 # Up to this many queries, NumPy answers in less time than it takes to arrange the items for the kernel.
 FEW_QUERIES = 8
@@ -34,7 +34,7 @@ class CpuScoring:
         return vectors
 
     def pairs(self, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        if len(rows) * left.shape[1] <= FEW_PRODUCTS:
+        if len(rows) * left.shape[1] <= FEW_PRODUCTS and "tritonmf.cpu.scoring_kernels" not in sys.modules:
             return _products(left.take(rows, axis=0), right.take(columns, axis=0))
         from tritonmf.cpu.scoring_kernels import pairs
 

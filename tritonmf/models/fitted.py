@@ -249,7 +249,7 @@ class FittedModel:
 
     def loss(self, data: Any) -> float:
         """The objective that a fit minimises, on this data: a sum with penalties, in the values' units."""
-        return loss(self._current.scorer, as_interactions(data))
+        return loss(self._current.scorer, data)
 
     def evaluate(self, test: Any, k: int = 10, unknown: str = "skip") -> dict[str, Any]:
         """Quality on held-out entries, with counts of those `evaluated`, `unknown` and `seen` in training.

@@ -26,7 +26,8 @@ def predict(scorer: Scorer, users: Any, items: Any, clip: bool, unknown: str) ->
         )
     rows = rows_of(scorer.audience.ids, users, "user", unknown)
     columns = rows_of(scorer.base.items, items, "item", unknown)
-    rows, columns = np.broadcast_arrays(rows, columns)
+    if len(rows) != len(columns):
+        rows, columns = np.broadcast_arrays(rows, columns)
     scores = scorer.predict(rows, columns, clip)
     return scores[0] if one_user and one_item else scores
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tritonmf.data.columns import take
-from tritonmf.data.ids import Ids
+from tritonmf.data.ids import FEW, Ids
 from tritonmf.data.interactions import Interactions
 
 UNKNOWN = ("error", "baseline", "skip")
@@ -59,6 +59,8 @@ def unknown_id(side: str, name: Any, count: int) -> KeyError:
 
 def any_unknown(rows: np.ndarray) -> bool:
     """Whether a row is -1. On a few rows `argmin` takes a fifth of the time of `min`."""
+    if len(rows) > FEW:
+        return bool(rows.min() < 0)
     return len(rows) > 0 and rows.item(rows.argmin()) < 0
 
 

@@ -261,8 +261,9 @@ class Neighbours(Search):
         check_unknown(unknown, ("error", "skip"))
         queries = Queries.of(index, asked, side, unknown)
         if len(directions.members) < len(index):
-            directed = directions.holds(queries.rows.astype(np.int32))
-            queries = Queries(queries.ids[directed], queries.rows[directed])
+            directed = directions.holds(queries.rows)
+            if np.count_nonzero(directed) < len(directed):
+                queries = Queries(queries.ids[directed], queries.rows[directed])
         super().__init__(queries, k, index, side, candidates, exclude, unknown)
         self.shelf = self._narrowed(directions)
 

@@ -19,7 +19,8 @@ LONG = 8 * PIECE
 
 def in_pieces(work: Callable[[slice], Result], length: int) -> list[Result]:
     """The results of `work` on slices that cover a length."""
-    return run_chunks(lambda piece: work(slice(piece * PIECE, (piece + 1) * PIECE)), -(-length // PIECE))
+    parts = [slice(first, min(first + PIECE, length)) for first in range(0, length, PIECE)]
+    return run_chunks(lambda piece: work(parts[piece]), len(parts))
 
 
 def ids_at(index: Ids, rows: np.ndarray) -> np.ndarray:

@@ -9,9 +9,11 @@ import numpy as np
 
 from tritonmf.layout.catalog import norms_of
 from tritonmf.protocols.scoring import NO_ITEM, Catalog, Exclusions, Scoring
+from tritonmf.serving.arguments import any_unknown
 from tritonmf.serving.audience import Audience
 from tritonmf.serving.folding import RowSolver
 from tritonmf.serving.history import tally
+from tritonmf.serving.pieces import in_pieces
 from tritonmf.serving.state import Fitted
 
 FEW_PAIRS = 1 << 12
@@ -34,9 +36,15 @@ class Shelf:
     def _catalog(self) -> Catalog:
         return self.scoring.catalog(self.vectors, self.biases, self.members)
 
+    @cached_property
+    def _is_member(self) -> np.ndarray:
+        mask = np.zeros(len(self.vectors), bool)
+        mask[self.members] = True
+        return mask
+
     def holds(self, items: np.ndarray) -> np.ndarray:
         """Whether each item is a member."""
-        return self.members.searchsorted(items, side="right") > self.members.searchsorted(items)
+        return self._is_member.take(items)
 
     def only(self, items: np.ndarray) -> Shelf:
         """The members among some ascending int32 items."""
@@ -81,19 +89,35 @@ class Scorer:
 
     def predict(self, users: np.ndarray, items: np.ndarray, clip: bool) -> np.ndarray:
         """The score of each pair of rows. Where either is -1, it is the baseline's."""
-        base = self.base
-        known_users, known_items = users >= 0, items >= 0
-        known = known_users & known_items
-        chosen = slice(None) if known.all() else known
+        baseline = any_unknown(users) or any_unknown(items)
+        scores = self._with_baseline(users, items) if baseline else self.known_scores(users, items)
+        return scores.clip(*self.base.value_range, out=scores) if clip and self.base.value_range else scores
+
+    def known_scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """The unclipped scores of pairs of known rows."""
+        scores, base = self._products(users, items), self.base
+        if base.objective.implicit:
+            return scores
+        audience = self.audience.for_reading(len(users))
+
+        def add_biases(part: slice) -> None:
+            scores[part] += base.item_biases.take(items[part])
+            scores[part] += audience.offsets(users[part])
+
+        in_pieces(add_biases, len(scores))
+        return scores
+
+    def _with_baseline(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        base, known = self.base, (users >= 0) & (items >= 0)
         scores = np.zeros(len(users), np.float32)
-        scores[chosen] = self._products(users[chosen], items[chosen])
+        scores[known] = self.known_scores(users[known], items[known])
         if not base.objective.implicit:
-            scores += base.item_biases[items] * known_items
-            scores += self.audience.offsets(users)
-        elif not known_users.all():
-            strangers = known_items & ~known_users
+            users, items = users[~known], items[~known]
+            offsets = self.audience.for_reading(len(users)).offsets(users)
+            scores[~known] = base.item_biases[items] * (items >= 0) + offsets
+        elif (strangers := (items >= 0) & ~known).any():
             scores[strangers] = self.popular.biases[items[strangers]]
-        return scores.clip(*base.value_range, out=scores) if clip and base.value_range else scores
+        return scores
 
     def _products(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """A few users bring their own vectors, so that the whole table is neither merged nor placed."""
