@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 import tritonmf as tmf
 from tritonmf import files
-from tritonmf.serving import lists
+from tritonmf.serving import lists, pieces, recommendations
 
 
 @pytest.fixture
@@ -40,6 +40,36 @@ def test_a_saved_or_pickled_model_answers_alike(model, data, tmp_path):
         assert list(copy.recommend()) == expected
         assert list(copy.recommend_for(data)) == list(model.recommend_for(data))
     np.testing.assert_array_equal(load_file(tmp_path / "model.tmf")["user_factors"], model.user_factors)
+
+
+def test_stored_arrays_are_what_safetensors_would_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "BYTES_AT_ONCE", 64)
+    arrays = {
+        "flags": np.arange(3) > 0,
+        "text": np.arange(201, dtype=np.uint8),
+        "none": np.empty((0, 3), np.float32),
+        "one": np.array(2.5),
+        "swapped": np.arange(5, dtype=">i4"),
+        "table": np.arange(99, dtype=np.float16).reshape(9, 11).T,
+        "wide": np.array([2**64 - 1], np.uint64),
+    }
+    files.write_arrays(path := tmp_path / "arrays", "model", {"name": "é"}, arrays)
+    header, ours = files.read_arrays(path, "model")
+    assert header == {"name": "é"} and not any(array.flags.owndata for array in ours.values())
+    for found in (ours, load_file(path)):
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(found[name], array.astype(array.dtype.name), strict=True)
+
+
+def test_a_full_disk_leaves_the_old_file(path):
+    before = path.read_bytes()
+    done = run(
+        "import resource, sys, tritonmf as tmf; model = tmf.load(sys.argv[1]); sys.dont_write_bytecode = True;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)); model.save(sys.argv[1])",
+        path,
+    )
+    assert f"cannot write {path}: File too large" in done.stderr
+    assert path.read_bytes() == before and os.listdir(path.parent) == ["model.tmf"]
 
 
 def test_a_pickle_from_a_missing_gpu_answers_on_the_cpu(model):
@@ -164,8 +194,11 @@ def test_bad_imports(arguments, error, words):
 
 
 @pytest.mark.parametrize("name", [None, "lists.csv", "lists.csv.gz", "lists.parquet"])
-def test_streamed_lists_keep_their_text(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize("few_rows", [0, 99])
+def test_streamed_lists_keep_their_text(name, few_rows, tmp_path, monkeypatch):
     monkeypatch.setattr(lists, "MOST_QUERIES", 2)
+    monkeypatch.setattr(recommendations, "FEW_ROWS", few_rows)
+    monkeypatch.setattr(pieces, "PIECE", 1)
     ids = ["=1+1", "007", "a,b", "NA", 'say "hi"', " é ", "two\nlines", "<script>", "cr\rlf"]
     factors = np.random.default_rng(0).normal(size=(len(ids), 3))
     model = tmf.ALS.from_factors(factors, factors, user_ids=ids, item_ids=ids)

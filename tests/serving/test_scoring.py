@@ -1,7 +1,13 @@
 """Every scoring backend against the reference."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 
 from tritonmf.devices import resolve_device, scoring_backend
 from tritonmf.protocols.scoring import NO_ITEM, NO_ITEMS, Exclusions, pack, unpack
@@ -103,6 +109,40 @@ def test_the_cpu_is_exact_among_items_that_differ_by_rounding(factors, scale):
     expected = REFERENCE.catalog(*catalog).top_k(x, 10, excluded)
     for search in searches(scoring_backend("cpu"), catalog):
         np.testing.assert_array_equal(search(x, 10, excluded), expected)
+
+
+def test_the_cpu_excludes_items_far_down_its_order():
+    """Equal lengths leave the order by norm unrelated to the scores, on more items than have a bit each."""
+    x, (y, biases, members), excluded = problem(13, 9000, 6)
+    y /= np.linalg.norm(y, axis=1, keepdims=True)
+    found = scoring_backend("cpu").catalog(y, biases, members).panels.top_k(x, 30, excluded)
+    np.testing.assert_array_equal(found, REFERENCE.catalog(y, biases, members).top_k(x, 30, excluded))
+
+
+def test_the_cpu_screen_does_not_overflow_on_its_largest_bytes():
+    random = np.random.default_rng(0)
+    x, y = (random.choice(np.float32([-1, 1]), (rows, 66)) for rows in (7, 300))
+    x[0], x[1], y[-1], y[-2] = 1, -1, 1, -1
+    catalog = y, np.zeros(300, np.float32), np.arange(300, dtype=np.int32)
+    excluded = Exclusions(np.zeros(8, np.int64), NO_ITEMS)
+    found = scoring_backend("cpu").catalog(*catalog).panels.top_k(x, 3, excluded)
+    np.testing.assert_array_equal(found, REFERENCE.catalog(*catalog).top_k(x, 3, excluded))
+
+
+@pytest.mark.parametrize("features", ["", "avx2 fma", "avx2 fma avxvnni"])
+def test_the_kernels_of_other_processors(features):
+    """Each set of instructions has a screen of its own."""
+    if not all(get_host_cpu_features().get(name) for name in features.split()):
+        pytest.skip(f"this processor lacks {features}")
+    processor = {
+        "NUMBA_CPU_NAME": "generic",
+        "NUMBA_CPU_FEATURES": ",".join(f"+{name}" for name in features.split()),
+    }
+    chosen = "(the_cpu or solves_as_numpy) and not other_processors"
+    files = [__file__, *([Path(__file__).with_name("test_fold_in_kernel.py")] if not features else [])]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files]
+    done = subprocess.run(command, env=os.environ | processor, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:]
 
 
 def test_the_triton_screen_leaves_room_for_tensor_cores(triton_device, monkeypatch):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tritonmf.layout.catalog import norms_of, rounding_slack
+from tritonmf.layout.catalog import rounding_slack
 from tritonmf.protocols.scoring import NO_ITEM, Exclusions, pack
 
 if TYPE_CHECKING:
@@ -75,22 +75,28 @@ class CpuCatalog:
     def top_k_directly(self, queries: np.ndarray, k: int, excluded: Exclusions) -> np.ndarray:
         """Screen every member by a matrix product, and score those near or above the k-th best."""
         members = self.members
-        vectors = self.vectors if len(members) == len(self.vectors) else self.vectors[members]
-        biases = self.biases[members]
-        reach = norms_of(queries) * norms_of(vectors).max() + np.abs(biases).max()
+        # Where most items are members, multiplying the others costs less than gathering.
+        vectors = self.vectors if 2 * len(members) > len(self.vectors) else self.vectors[members]
+        biases = self.biases.take(members)
+        # This bound on Σ|x·y| is looser than the norms', and several times faster to find.
+        largest = max(vectors.max(), -vectors.min())
+        reach = np.abs(queries).sum(axis=1, dtype=np.float64) * largest + np.abs(biases).max()
         slacks = reach * rounding_slack(vectors.shape[1]) + np.finfo(np.float32).tiny
         screening_biases = biases.copy()
         screening_biases[self._places(excluded.everywhere)] = -np.inf
         keys = np.full((len(queries), k), NO_ITEM)
         step, kth = max(1, SCORES_AT_ONCE // len(members)), max(0, len(members) - k)
         for first in range(0, len(queries), step):
-            for row, rough in enumerate(queries[first : first + step] @ vectors.T, first):
-                rough += screening_biases
+            for row, products in enumerate(queries[first : first + step] @ vectors.T, first):
+                rough = (
+                    products if len(products) == len(members) else products.take(members)
+                ) + screening_biases
                 rough[
                     self._places(excluded.items[excluded.offsets[row] : excluded.offsets[row + 1]])
                 ] = -np.inf
                 near = np.flatnonzero(rough > np.float32(np.partition(rough, kth)[kth] - 2 * slacks[row]))
-                found = pack(_products(vectors[near], queries[row]) + biases[near], members[near])
+                items = members[near]
+                found = pack(_products(self.vectors[items], queries[row]) + biases[near], items)
                 keys[row, : len(found)] = np.sort(found)[: -k - 1 : -1]
         return keys
 

@@ -40,10 +40,11 @@ class _Code:
             data = self.builder.gep(data, [_INT64(offset) if isinstance(offset, int) else offset])
         return data
 
+    def pointer(self, kind: Any, data: Any, *offsets: Any) -> Any:
+        return self.builder.bitcast(self.address(data, *offsets), kind.as_pointer())
+
     def load(self, kind: Any, data: Any, *offsets: Any) -> Any:
-        return self.builder.load(
-            self.builder.bitcast(self.address(data, *offsets), kind.as_pointer()), align=1
-        )
+        return self.builder.load(self.pointer(kind, data, *offsets), align=1)
 
     def pick(self, lanes: Any, left: Any, right: Any = None) -> Any:
         chosen = _vector(32, len(lanes))(list(lanes))
@@ -82,7 +83,7 @@ def exact_product(typing: Any, left: Any, start: Any, right: Any, begin: Any, fa
             code.call(
                 "llvm.masked.load.v16f32.p0",
                 floats,
-                code.address(row, whole),
+                code.pointer(floats, row, whole),
                 _INT32(4),
                 inside,
                 floats(None),
@@ -157,9 +158,7 @@ def _screen_of(count: int) -> Any:
             scale = code.spread(code.load(ir.FloatType(), rows[slot], depth, 1))
             scaled = build.fmul(build.sitofp(total, floats), scales)
             scores = code.call("llvm.fmuladd.v16f32", floats, scaled, scale, biases)
-            build.store(
-                scores, build.bitcast(code.address(rough, slot * SPAN + lane), floats.as_pointer()), align=4
-            )
+            build.store(scores, code.pointer(floats, rough, slot * SPAN + lane), align=4)
             cutoff = code.spread(code.load(ir.FloatType(), cutoffs, first, slot))
             bits = build.bitcast(build.fcmp_unordered(">=", scores, cutoff), ir.IntType(LANES))
             masks[slot] = build.or_(masks[slot], build.shl(build.zext(bits, _INT64), _INT64(lane)))

@@ -19,7 +19,7 @@ from tritonmf.serving.audience import Audience
 from tritonmf.serving.evaluation import Holdout
 from tritonmf.serving.lists import BestItems, Neighbours, Queries
 from tritonmf.serving.loss import loss
-from tritonmf.serving.recommendations import Recommendations, write_batches
+from tritonmf.serving.recommendations import Recommendations, write_tables
 from tritonmf.serving.scorer import Scorer
 from tritonmf.serving.state import Fitted
 from tritonmf.serving.updating import folded_in, updated
@@ -192,7 +192,7 @@ class FittedModel:
         `target` is a text stream or a path: Parquet if it ends in .parquet, and otherwise CSV.
         """
         search = _best_items(self._current.scorer, None, users, k, exclude_seen, candidates, exclude, unknown)
-        write_batches(search.batches(), target)
+        write_tables(search.tables(), target)
 
     def similar_items(
         self, items: Any, k: int = 10, candidates: Any = None, exclude: Any = None, unknown: str = "error"

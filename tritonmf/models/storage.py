@@ -136,8 +136,8 @@ def _check_offsets(name: str, offsets: np.ndarray, rows: int, entries: int) -> N
 
 
 def _check_form(name: str, array: np.ndarray, shape: tuple[int, ...], *types: str) -> None:
-    problem = f"{name} is {array.dtype} {array.shape}, not {types[0]} {shape}"
-    _require(array.shape == shape and array.dtype.name in types, problem)
+    if array.shape != shape or array.dtype not in types:
+        raise ValueError(f"{name} is {array.dtype} {array.shape}, not {types[0]} {shape}")
 
 
 def _require(condition: Any, problem: str) -> None:

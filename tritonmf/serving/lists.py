@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from tritonmf.serving import history
 from tritonmf.serving.arguments import any_unknown, check_unknown, checked_k, id_list, recode, rows_of
 from tritonmf.serving.audience import Audience
 from tritonmf.serving.pieces import LONG, ids_at, in_pieces
-from tritonmf.serving.recommendations import Recommendations
+from tritonmf.serving.recommendations import Recommendations, table_of
 from tritonmf.serving.scorer import Scorer, Shelf
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # A batch has at most this many queries, and this many listed items unless one list is longer.
 MOST_QUERIES = 1 << 15
@@ -138,8 +141,10 @@ class Search:
         step = max(1, min(most, widening * MOST_LISTED // self.k))
         return [slice(first, first + step) for first in range(0, len(self.queries.rows) or 1, step)]
 
-    def batches(self) -> Iterator[Recommendations]:
-        return map(self._named, self.parts())
+    def tables(self) -> Iterator[pa.Table]:
+        for part in self.parts():
+            counts, scores, items = self.lists(part)
+            yield table_of(self.queries.ids[part], counts, self.index, items, scores)
 
     def run(self) -> Recommendations:
         if len(self.queries.rows) == 1:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tritonmf.cpu.threads import one_thread_each
+from tritonmf.cpu.threads import one_thread_each, run_chunks
 from tritonmf.data.events import Events
 from tritonmf.layout.catalog import norms_of
 from tritonmf.serving import history
 from tritonmf.serving.folding import gram
 from tritonmf.serving.matching import by_fitted_user
-from tritonmf.serving.pieces import in_pieces
+from tritonmf.serving.pieces import pieces
 from tritonmf.serving.scorer import Scorer
 from tritonmf.serving.state import Fitted
 
@@ -34,8 +35,9 @@ def loss(scorer: Scorer, data: Any) -> float:
         scores -= confidences > 0
         return (scores * np.abs(confidences)) @ scores - counted
 
+    sums = [partial(_of_tables, fitted, events), *(partial(of_entries, part) for part in pieces(len(events)))]
     with one_thread_each():
-        return float(sum(in_pieces(of_entries, len(events))) + _of_tables(fitted, events))
+        return float(sum(run_chunks(lambda number: sums[number](), len(sums))))
 
 
 def _of_tables(fitted: Fitted, events: Events) -> float:

@@ -17,9 +17,13 @@ PIECE = 1 << 17
 LONG = 8 * PIECE
 
 
+def pieces(length: int) -> list[slice]:
+    return [slice(first, min(first + PIECE, length)) for first in range(0, length, PIECE)]
+
+
 def in_pieces(work: Callable[[slice], Result], length: int) -> list[Result]:
     """The results of `work` on slices that cover a length."""
-    parts = [slice(first, min(first + PIECE, length)) for first in range(0, length, PIECE)]
+    parts = pieces(length)
     return run_chunks(lambda piece: work(parts[piece]), len(parts))
 
 

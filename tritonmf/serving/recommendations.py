@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import numpy as np
 
+from tritonmf.data.ids import Ids
 from tritonmf.files import AnyPath, atomic_write
 from tritonmf.serving.history import offsets_of
+from tritonmf.serving.pieces import in_pieces
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +25,8 @@ COLUMNS = ("user", "item", "score")
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # CSV under one of these names would mislead whoever opens the file.
 OTHER_FORMATS = (".tsv", ".json", ".jsonl", ".xls", ".xlsx", ".feather", ".arrow", ".npz", ".zip", ".xz")
+# Up to this many rows, encoding each text id takes less time than importing Arrow's `take`.
+FEW_ROWS = 1 << 16
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -69,7 +73,21 @@ class Recommendations:
 
     def write(self, target: AnyPath | TextIO, columns: Sequence[str] = COLUMNS) -> None:
         """Write CSV to a text stream or a path (.gz compresses it), or Parquet to a .parquet path."""
-        write_batches([self], target, columns)
+        write_tables([self.to_arrow()], target, columns)
+
+
+def table_of(queries: np.ndarray, counts: Any, index: Ids, items: np.ndarray, scores: np.ndarray) -> pa.Table:
+    """The Arrow table of lists whose items are rows of `index`, without a Python string for each."""
+    import pyarrow as pa
+
+    def column(distinct: np.ndarray | Ids, rows: np.ndarray) -> pa.Array:
+        if len(rows) <= FEW_ROWS or distinct.take(rows[:1]).dtype != object:
+            return _arrow_array(distinct.take(rows))
+        texts = distinct.to_arrow() if isinstance(distinct, Ids) else _arrow_array(distinct)
+        return texts.take(_arrow_array(rows))
+
+    columns = column(queries, np.arange(len(queries)).repeat(counts)), column(index, items)
+    return pa.Table.from_arrays([*columns, _arrow_array(scores)], names=COLUMNS)
 
 
 def _arrow_array(array: np.ndarray) -> pa.Array:
@@ -85,13 +103,13 @@ def _arrow_array(array: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(kind, len(array), [None, *map(pa.py_buffer, buffers)])
 
 
-def write_batches(
-    batches: Iterable[Recommendations], target: AnyPath | TextIO, columns: Sequence[str] = COLUMNS
+def write_tables(
+    batches: Iterable[pa.Table], target: AnyPath | TextIO, columns: Sequence[str] = COLUMNS
 ) -> None:
     """Write one batch or more under one header. A path is replaced only once all is written."""
     import pyarrow as pa
 
-    tables = (batch.to_arrow().rename_columns(list(columns)) for batch in batches)
+    tables = (batch.rename_columns(list(columns)) for batch in batches)
     if not isinstance(target, str | os.PathLike):
         target.writelines(text.decode() for text in _csv(tables, columns))
         return
@@ -117,18 +135,21 @@ def _write_parquet(tables: Iterator[pa.Table], file: BinaryIO) -> None:
 
 
 def _csv(tables: Iterable[pa.Table], columns: Sequence[str]) -> Iterator[bytes]:
-    """Arrow quotes every string or none, so a batch has quotes only if Arrow cannot write it without."""
+    """Arrow quotes every string or none, so a piece has quotes only if Arrow cannot write it without."""
     import pyarrow as pa
     from pyarrow import csv
 
     def written(table: pa.Table, quoting: str) -> bytes:
-        sink = io.BytesIO()
+        sink = pa.BufferOutputStream()
         csv.write_csv(table, sink, csv.WriteOptions(include_header=False, quoting_style=quoting))
-        return sink.getvalue()
+        return sink.getvalue().to_pybytes()
+
+    def of_piece(table: pa.Table, part: slice) -> bytes:
+        try:
+            return written(table[part], "none")
+        except pa.ArrowInvalid:
+            return written(table[part], "needed")
 
     yield f"{','.join(columns)}\n".encode()
     for table in tables:
-        try:
-            yield written(table, "none")
-        except pa.ArrowInvalid:
-            yield written(table, "needed")
+        yield from in_pieces(partial(of_piece, table), len(table))
