@@ -64,7 +64,8 @@ def test_stored_arrays_are_what_safetensors_would_write(tmp_path, monkeypatch):
 def test_a_full_disk_leaves_the_old_file(path):
     before = path.read_bytes()
     done = run(
-        "import resource, sys, tritonmf as tmf; model = tmf.load(sys.argv[1]); sys.dont_write_bytecode = True;"
+        "import resource, sys, tritonmf as tmf; model = tmf.load(sys.argv[1]);"
+        "sys.dont_write_bytecode = True;"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)); model.save(sys.argv[1])",
         path,
     )

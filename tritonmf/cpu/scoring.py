@@ -18,7 +18,7 @@ from tritonmf.protocols.scoring import NO_ITEM, Exclusions, pack
 if TYPE_CHECKING:
     from tritonmf.cpu.scoring_kernels import Panels
 
-# Up to this many multiplications, pairs take NumPy a few milliseconds, which loading the kernel would not repay.
+# Up to this many multiplications, NumPy scores pairs in less time than it takes to load the kernel.
 FEW_PRODUCTS = 1 << 21
 # Up to this many queries, NumPy answers in less time than it takes to arrange the items for the kernel.
 FEW_QUERIES = 8

@@ -67,8 +67,9 @@ def any_unknown(rows: np.ndarray) -> bool:
 def is_range(index: Ids) -> bool:
     """Whether each id is its own row number, as those of a sparse matrix are."""
     arrays = index.to_arrays()
-    numbers = arrays.get("numbers", ()) if "order" not in arrays else ()
-    return len(numbers) > 0 and numbers[0] == 0 and numbers[-1] == len(numbers) - 1
+    if "order" in arrays or (numbers := arrays.get("numbers")) is None:
+        return False
+    return len(numbers) > 0 and numbers.item(0) == 0 and numbers.item(-1) == len(numbers) - 1
 
 
 def within_range(theirs: Ids, index: Ids) -> bool:

@@ -18,7 +18,7 @@ from tritonmf.serving import history
 from tritonmf.serving.arguments import any_unknown
 from tritonmf.serving.state import Fitted
 
-# The users set aside are merged once they hold a quarter as many numbers as the tables, and at least these.
+# The users set aside are merged once they hold an eighth as many numbers as the tables, and at least these.
 MOST_ASIDE = 1 << 18
 # A user's Python objects take the room of so many numbers.
 USER_OVERHEAD = 256
@@ -35,22 +35,12 @@ class Changed(NamedTuple):
     biases: np.ndarray
     events: Events  # their whole histories
 
-    @classmethod
-    def joined(cls, parts: list[Changed]) -> Changed:
-        if len(parts) == 1:
-            return parts[0]
-        rows, vectors, biases, events = zip(*parts, strict=True)
-        return cls(*map(np.concatenate, (rows, vectors, biases)), history.stacked(events))
-
     def each(self) -> list[Changed]:
         """These users one by one."""
         if len(self.rows) == 1:
             return [self]
-        places = np.arange(len(self.rows))[:, None]
-        return [
-            Changed(*(array[place] for array in self[:3]), history.select(self.events, place))
-            for place in places
-        ]
+        arrays = self.rows[:, None], self.vectors[:, None], self.biases[:, None]
+        return list(map(Changed, *arrays, history.each_row(self.events)))
 
     @property
     def size(self) -> int:
@@ -77,7 +67,10 @@ class Aside(NamedTuple):
 
     def everyone(self) -> Changed:
         users = {row: user for bucket in self.buckets for row, user in bucket.items()}
-        return Changed.joined([users[row] for row in sorted(users)])
+        rows, vectors, biases, events = zip(*(users[row] for row in sorted(users)), strict=True)
+        return Changed(
+            np.concatenate(rows), np.concatenate(vectors), np.concatenate(biases), history.stacked(events)
+        )
 
 
 NOBODY = Aside([{}] * BUCKETS, 0)
@@ -148,8 +141,8 @@ class Audience:
 
     def with_changes(self, changed: Changed, value_range: tuple[float, float] | None) -> Audience:
         """These users, with `changed` in the place of their rows."""
-        base, room = self.base, max(MOST_ASIDE, (self.base.user_factors.size + len(self.base.events)) // 4)
-        if self.aside.size + changed.size > room:
+        base = self.base
+        if self.aside.size + changed.size > self._room:
             return Audience(replace(self.whole_with(changed), value_range=value_range))
         if value_range != base.value_range:
             base = replace(base, value_range=value_range)
@@ -170,11 +163,13 @@ class Audience:
         """The model with every change and then these, in tables that nothing else holds."""
         if self.aside is NOBODY:
             return self._merged(changed)
-        both = Changed.joined([changed, self.aside.everyone()])
-        rows, first = np.unique(both.rows, return_index=True)
-        return self._merged(
-            Changed(rows, both.vectors[first], both.biases[first], history.select(both.events, first))
-        )
+        if changed.size < self._room:
+            return self._merged(self.aside.plus(changed).everyone())
+        return Audience(self.whole)._merged(changed)
+
+    @property
+    def _room(self) -> int:
+        return max(MOST_ASIDE, (self.base.user_factors.size + len(self.base.events)) // 8)
 
     def _merged(self, changed: Changed) -> Fitted:
         base, count = self.base, len(self.ids)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -123,6 +124,18 @@ def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def select(events: Events, rows: np.ndarray) -> Events:
     """The events of some rows. Row -1 has none."""
     offsets, places = spans(events.offsets, rows)
+    return _at(events, offsets, places)
+
+
+def each_row(events: Events) -> list[Events]:
+    """Views of the rows, one by one."""
+    offsets = np.zeros((len(events.offsets) - 1, 2), np.int64)
+    offsets[:, 1] = np.diff(events.offsets)
+    bounds = pairwise(events.offsets.tolist())
+    return [_at(events, own, slice(*span)) for own, span in zip(offsets, bounds, strict=True)]
+
+
+def _at(events: Events, offsets: np.ndarray, places: np.ndarray | slice) -> Events:
     values = None if events.values is None else events.values[places]
     times = None if events.times is None else events.times[places]
     return Events(offsets, events.items[places], values, times)
@@ -178,18 +191,21 @@ def replaced(old: Events, rows: np.ndarray, new: Events) -> Events:
         return interleaved(chosen.repeat(counts), kept[~chosen.repeat(old_counts)], added)
 
     def in_runs(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
-        runs = np.split(kept, old.offsets[np.column_stack([rows, rows + 1]).ravel()])
-        runs[1::2] = np.split(added, new.offsets[1:-1])
+        begins, ends = [0, *old.offsets[rows + 1].tolist()], [*old.offsets[rows].tolist(), len(old)]
+        runs = [kept] * (2 * len(rows) + 1)
+        runs[::2] = [kept[begin:end] for begin, end in zip(begins, ends, strict=True)]
+        runs[1::2] = [added[begin:end] for begin, end in pairwise(new.offsets.tolist())]
         return np.concatenate(runs)
 
-    # Long runs copy several times faster than through a mask, but each costs a few microseconds.
-    return _joined((old, new), offsets_of(counts), in_runs if len(old) > 1000 * len(rows) else through_masks)
+    # Long runs copy several times faster than through a mask, but each costs most of a microsecond.
+    return _joined((old, new), offsets_of(counts), in_runs if len(old) > 200 * len(rows) else through_masks)
 
 
 def stacked(rows: Sequence[Events]) -> Events:
-    """The rows of each, one after another."""
-    counts = [np.diff(each.offsets) if len(each.offsets) > 2 else [len(each)] for each in rows]
-    return _joined(rows, offsets_of(np.concatenate(counts)), lambda *columns: np.concatenate(columns))
+    """The reverse of `each_row`."""
+    return _joined(
+        rows, offsets_of(np.array([len(row.items) for row in rows])), lambda *columns: np.concatenate(columns)
+    )
 
 
 def _joined(parts: Sequence[Events], offsets: np.ndarray, join: Callable[..., np.ndarray]) -> Events:

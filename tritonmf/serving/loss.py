@@ -29,7 +29,7 @@ def loss(scorer: Scorer, data: Any) -> float:
         scores = scorer.known_scores(users, events.items[part]).astype(np.float64)
         if confidence is None:
             scores -= values[part]
-            return scores @ scores
+            return float(scores @ scores)
         # `_of_tables` counts the entry's cell as if it had none.
         counted, confidences = scores @ scores, confidence.signed(values[part])
         scores -= confidences > 0

@@ -13,6 +13,8 @@ from tritonmf.serving import history
 from tritonmf.serving.arguments import check_values, is_range
 from tritonmf.serving.state import Fitted
 
+LARGEST_VALUE = float(np.finfo(np.float32).max)
+
 
 def by_own_user(data: Any, fitted: Fitted, unknown: str) -> tuple[Ids, Events]:
     """The users of the data, and their events on the model's items."""
@@ -50,7 +52,7 @@ def _viewed(matrix: Any, items: Ids) -> Events | None:
         return None
     if columns.item(columns.argmin()) < 0 or columns.item(columns.argmax()) >= min(shape[1], len(items)):
         return None
-    if not all(abs(values.item(place)) <= _LARGEST for place in (values.argmin(), values.argmax())):
+    if not all(abs(values.item(place)) <= LARGEST_VALUE for place in (values.argmin(), values.argmax())):
         return None
     falls = np.empty(len(columns) + 1, bool)
     np.less(columns[1:], columns[:-1], out=falls[1:-1])
@@ -62,6 +64,3 @@ def _viewed(matrix: Any, items: Ids) -> Events | None:
         np.ascontiguousarray(columns, np.int32),
         np.ascontiguousarray(values, np.float32),
     )
-
-
-_LARGEST = float(np.finfo(np.float32).max)
