@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from threadpoolctl import ThreadpoolController
 
 import tritonmf as tmf
@@ -47,6 +48,7 @@ def _ours(model: Any, matrix: Any, test: Any, users: list[int], items: list[int]
         "loss": (partial(model.loss, matrix), 1),
         "evaluate": (partial(model.evaluate, test), 1),
         "save": (partial(model.save, folder / "model.tmf"), 1),
+        "save, the peer with its history too": (partial(model.save, folder / "model.tmf"), 1),
         "load and one recommend": (lambda: tmf.load(folder / "model.tmf").recommend(users[0]), 1),
     }
 
@@ -60,6 +62,11 @@ def _theirs(ours: Any, matrix: Any, test: Any, users: list[int], items: list[int
     histories, item_of = {user: matrix[user] for user in users}, dict(zip(users, items, strict=True))
     changing, threads = copy.deepcopy(model), model.num_threads
     factors = model.user_factors, model.item_factors
+
+    def save_with_history() -> None:
+        model.save(folder / "model.npz")
+        scipy.sparse.save_npz(folder / "history.npz", matrix, compressed=False)
+
     return {
         "recommend, one user": _each(lambda user: model.recommend(user, histories[user]), users),
         "recommend, all users": (partial(model.recommend, np.arange(matrix.shape[0]), matrix), 1),
@@ -73,6 +80,7 @@ def _theirs(ours: Any, matrix: Any, test: Any, users: list[int], items: list[int
         "loss": (partial(calculate_loss, matrix, *factors, ours.regularization, num_threads=threads), 1),
         "evaluate": (partial(ranking_metrics_at_k, model, matrix, test, 10, False, threads), 1),
         "save": (partial(model.save, folder / "model.npz"), 1),
+        "save, the peer with its history too": (save_with_history, 1),
         "load and one recommend": (
             lambda: type(model).load(folder / "model.npz").recommend(users[0], histories[users[0]]),
             1,

@@ -161,6 +161,7 @@ def test_every_damaged_array_or_field_is_refused(path):
         {"duplicates": "first"},
         {"value_range": [1]},
         {"objective": header["objective"] | {"mean": "3"}},
+        {"objective": header["objective"] | {"confidence": {"kind": "log", "alpha": 1}}},
     ):
         refused(header | field, arrays)
 

@@ -108,8 +108,8 @@ def test_a_csr_matrix_answers_as_its_entries_do(numbered, matrix, viewed):
         (csr([1, -1e39], [0, 1], [0, 1, 2]), ValueError, "too large"),
         (csr([1, 1j], [0, 1], [0, 1, 2]), TypeError, "real numbers"),
         (csr([1, 1], [0, 5], [0, 1, 2], 6), KeyError, "item 5"),
-        (csr([1, 1], [-1, 0], [0, 1, 2]), ValueError, "negative"),
-        (csr([1, 1], [0, 7], [0, 1, 2]), ValueError, "exceeds"),
+        (csr([1, 1], [-1, 0], [0, 1, 2]), ValueError, "ind(ex|ices)"),
+        (csr([1, 1], [0, 7], [0, 1, 2]), ValueError, "ind(ex|ices)"),
     ],
 )
 def test_a_bad_csr_matrix_is_refused(numbered, matrix, error, words):

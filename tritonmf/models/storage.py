@@ -91,6 +91,7 @@ def _objective(fields: dict[str, Any]) -> Objective:
         numbers.append(objective.bias_penalty.of(1))
     if objective.confidence is not None:
         _require(objective.confidence.kind in CONFIDENCES, f"confidence is {objective.confidence.kind!r}")
+        _require(not objective.biases, "it has both confidences and biases")
         numbers.append(objective.confidence.alpha)
     _require(np.isfinite(numbers).all(), "its objective is not finite")
     return objective
