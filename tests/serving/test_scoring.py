@@ -140,7 +140,8 @@ def test_the_kernels_of_other_processors(features):
     }
     chosen = "(the_cpu or solves_as_numpy) and not other_processors"
     files = [__file__, *([Path(__file__).with_name("test_fold_in_kernel.py")] if not features else [])]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files]
+    options = "-q", "-p", "no:cacheprovider", f"--confcutdir={Path(__file__).parent}"
+    command = [sys.executable, "-m", "pytest", *options, "-k", chosen, *files]
     done = subprocess.run(command, env=os.environ | processor, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:]
 
