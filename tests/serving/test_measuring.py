@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 import tritonmf as tmf
-from tritonmf.serving import lists
+from tritonmf.serving import lists, pieces
 
 
 @pytest.fixture
@@ -101,7 +101,8 @@ def test_nothing_to_evaluate(model, data):
         model.evaluate(data[:0])
 
 
-def test_loss(model, data, dense, matrix, implicit):
+def test_loss(model, data, dense, matrix, implicit, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE", 50)
     values, scores, objective = matrix(model, data), dense(model), model._fitted.objective
     if implicit:
         expected = ((1 + 4 * np.nan_to_num(values)) * ((values > 0) - scores) ** 2).sum()

@@ -13,12 +13,15 @@ from tritonmf.data.ids import Ids
 Result = TypeVar("Result")
 
 PIECE = 1 << 17
+# In a short job, smaller pieces share out better and touch fewer fresh pages.
+LEAST_PIECE = 1 << 15
 # Below this length, the threads would save less than it takes to start them.
 LONG = 8 * PIECE
 
 
 def pieces(length: int) -> list[slice]:
-    return [slice(first, min(first + PIECE, length)) for first in range(0, length, PIECE)]
+    step = min(PIECE, max(LEAST_PIECE, length // 16))
+    return [slice(first, min(first + step, length)) for first in range(0, length, step)]
 
 
 def in_pieces(work: Callable[[slice], Result], length: int) -> list[Result]:
