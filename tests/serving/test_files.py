@@ -90,6 +90,16 @@ def test_a_first_answer_needs_no_heavy_library(path):
     assert done.stdout.splitlines()[26:] == ["set()"], done.stderr
 
 
+def test_a_long_job_in_short_pieces_loads_the_kernel():
+    done = run(
+        "import sys, numpy as np, tritonmf as tmf; x = np.ones((600, 8));"
+        "data = tmf.Interactions(*np.indices((600, 600)).reshape(2, -1), np.ones(600**2));"
+        "tmf.ALS.from_factors(x, x).loss(data);"
+        "print('tritonmf.cpu.scoring_kernels' in sys.modules, 'torch' in sys.modules)"
+    )
+    assert done.stdout == "True False\n", done.stderr
+
+
 def test_saving_over_the_mapped_file(path):
     model, link = tmf.load(path), path.with_name("link.tmf")
     (plain := path.with_name("plain")).touch()

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Up to this many multiplications, NumPy scores pairs in less time than it takes to load the kernel.
 FEW_PRODUCTS = 1 << 21
+# Calls with this many pairs may be pieces of one job, so their multiplications add up.
+MANY_PAIRS = 1 << 14
 # Up to this many queries, NumPy answers in less time than it takes to arrange the items for the kernel.
 FEW_QUERIES = 8
 # Up to this many scores, NumPy answers in less time than it takes to import Numba and load the kernel.
@@ -30,11 +32,17 @@ SCORES_AT_ONCE = 1 << 22
 
 
 class CpuScoring:
+    def __init__(self) -> None:
+        self.products = 0  # in the long calls so far
+
     def place(self, vectors: np.ndarray) -> np.ndarray:
         return vectors
 
     def pairs(self, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        if len(rows) * left.shape[1] <= FEW_PRODUCTS and "tritonmf.cpu.scoring_kernels" not in sys.modules:
+        products = len(rows) * left.shape[1]
+        if len(rows) >= MANY_PAIRS:
+            products = self.products = self.products + products
+        if products <= FEW_PRODUCTS and "tritonmf.cpu.scoring_kernels" not in sys.modules:
             return _products(left.take(rows, axis=0), right.take(columns, axis=0))
         from tritonmf.cpu.scoring_kernels import pairs
 
