@@ -26,7 +26,8 @@ def predict(scorer: Scorer, users: Any, items: Any, clip: bool, unknown: str) ->
         )
     rows = rows_of(scorer.audience.ids, users, "user", unknown)
     columns = rows_of(scorer.base.items, items, "item", unknown)
-    rows, columns = np.broadcast_arrays(rows, columns)
+    if len(rows) != len(columns):
+        rows, columns = np.broadcast_arrays(rows, columns)
     scores = scorer.predict(rows, columns, clip)
     return scores[0] if one_user and one_item else scores
 
@@ -57,4 +58,5 @@ def item_vectors(scorer: Scorer) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _extended(fitted: Fitted, vectors: np.ndarray, last: np.ndarray) -> np.ndarray:
-    return np.column_stack([vectors, last]) if fitted.objective.biases else vectors
+    """An array that the caller may change."""
+    return np.column_stack([vectors, last]) if fitted.objective.biases else vectors.copy()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -99,11 +100,18 @@ def values_of(events: Events) -> np.ndarray:
     return np.ones(len(events), np.float32) if events.values is None else events.values
 
 
+def as_run(rows: np.ndarray) -> slice | None:
+    """The rows as a slice, if they are known and consecutive."""
+    if len(rows) == 0 or (first := rows.item(0)) < 0 or rows.item(-1) - first != len(rows) - 1:
+        return None
+    return slice(first, first + len(rows)) if len(rows) < 3 or (rows[1:] > rows[:-1]).all() else None
+
+
 def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | slice]:
     """Offsets for some rows alone, and the places of their entries. Row -1 has none."""
-    if len(rows) == 1 and (row := rows.item()) >= 0:
-        begin, end = offsets.item(row), offsets.item(row + 1)
-        return np.array((0, end - begin)), slice(begin, end)
+    if (run := as_run(rows)) is not None:
+        begin, bounds = offsets.item(run.start), offsets[run.start : run.stop + 1]
+        return bounds - begin if begin else bounds, slice(begin, offsets.item(run.stop))
     begins = offsets[rows]
     counts = np.where(rows < 0, 0, offsets[rows + 1] - begins)
     chosen = offsets_of(counts)
@@ -116,7 +124,20 @@ def spans(offsets: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def select(events: Events, rows: np.ndarray) -> Events:
     """The events of some rows. Row -1 has none."""
     offsets, places = spans(events.offsets, rows)
-    values, times = (None if column is None else column[places] for column in (events.values, events.times))
+    return _at(events, offsets, places)
+
+
+def each_row(events: Events) -> list[Events]:
+    """Views of the rows, one by one."""
+    offsets = np.zeros((len(events.offsets) - 1, 2), np.int64)
+    offsets[:, 1] = np.diff(events.offsets)
+    bounds = pairwise(events.offsets.tolist())
+    return [_at(events, own, slice(*span)) for own, span in zip(offsets, bounds, strict=True)]
+
+
+def _at(events: Events, offsets: np.ndarray, places: np.ndarray | slice) -> Events:
+    values = None if events.values is None else events.values[places]
+    times = None if events.times is None else events.times[places]
     return Events(offsets, events.items[places], values, times)
 
 
@@ -143,13 +164,19 @@ def contains(offsets: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: 
 
 
 def appended(old: Events, new: Events) -> Events:
-    """The events of both, row by row, the new ones after the old within a pair. Nothing is sorted."""
+    """The events of both, row by row, the new ones after the old within a pair.
+
+    Where there is one row, its new events may be in their order of arrival.
+    """
     if new.times is None and old.times is not None:
         new = replace(new, times=np.full(len(new), old.times.max(initial=EARLIEST)))
+    if len(old.offsets) == 2:
+        order = np.concatenate((old.items, new.items)).argsort(kind="stable")
+        return _joined((old, new), old.offsets + new.offsets, lambda *both: np.concatenate(both).take(order))
     places = places_after(old.offsets, old.items, row_of_entries(new.offsets), new.items)
     is_new = np.zeros(len(old) + len(new), bool)
     is_new[places + np.arange(len(new))] = True
-    return _joined(old, new, old.offsets + new.offsets, partial(interleaved, is_new))
+    return _joined((old, new), old.offsets + new.offsets, partial(interleaved, is_new))
 
 
 def replaced(old: Events, rows: np.ndarray, new: Events) -> Events:
@@ -164,24 +191,35 @@ def replaced(old: Events, rows: np.ndarray, new: Events) -> Events:
         return interleaved(chosen.repeat(counts), kept[~chosen.repeat(old_counts)], added)
 
     def in_runs(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
-        runs = np.split(kept, old.offsets[np.column_stack([rows, rows + 1]).ravel()])
-        runs[1::2] = np.split(added, new.offsets[1:-1])
+        begins, ends = [0, *old.offsets[rows + 1].tolist()], [*old.offsets[rows].tolist(), len(old)]
+        runs = [kept] * (2 * len(rows) + 1)
+        runs[::2] = [kept[begin:end] for begin, end in zip(begins, ends, strict=True)]
+        runs[1::2] = [added[begin:end] for begin, end in pairwise(new.offsets.tolist())]
         return np.concatenate(runs)
 
-    # Long runs copy several times faster than through a mask, but each costs a few microseconds.
-    return _joined(old, new, offsets_of(counts), in_runs if len(old) > 1000 * len(rows) else through_masks)
+    # Long runs copy several times faster than through a mask, but each costs most of a microsecond.
+    return _joined((old, new), offsets_of(counts), in_runs if len(old) > 200 * len(rows) else through_masks)
 
 
-def _joined(old: Events, new: Events, offsets: np.ndarray, join: Callable[..., np.ndarray]) -> Events:
-    """Join each column. Where only one has times, the other's events count as the earliest."""
-    values = times = None
-    if old.values is not None or new.values is not None:
-        values = join(values_of(old), values_of(new))
-    if old.times is not None or new.times is not None:
-        times = join(
-            *(np.full(len(each), EARLIEST) if each.times is None else each.times for each in (old, new))
-        )
-    return Events(offsets, join(old.items, new.items), values, times)
+def stacked(rows: Sequence[Events]) -> Events:
+    """The reverse of `each_row`."""
+    return _joined(
+        rows, offsets_of(np.array([len(row.items) for row in rows])), lambda *columns: np.concatenate(columns)
+    )
+
+
+def _joined(parts: Sequence[Events], offsets: np.ndarray, join: Callable[..., np.ndarray]) -> Events:
+    """Join each column. Where only some have times, the others' events count as the earliest."""
+    has_values = has_times = False
+    for each in parts:
+        has_values, has_times = has_values or each.values is not None, has_times or each.times is not None
+    values = join(*map(values_of, parts)) if has_values else None
+    times = join(*map(_times_of, parts)) if has_times else None
+    return Events(offsets, join(*[each.items for each in parts]), values, times)
+
+
+def _times_of(events: Events) -> np.ndarray:
+    return np.full(len(events), EARLIEST) if events.times is None else events.times
 
 
 def interleaved(chosen: np.ndarray, others: np.ndarray, these: np.ndarray) -> np.ndarray:
