@@ -1,1 +1,5 @@
-"""Check, measure and tune on a GPU: `python -m benchmarks.gpu`."""
+"""Check and measure on a GPU: `python -m benchmarks.gpu`."""
+
+# These time nothing, and are bound by the compiler, so several processes share the GPU for them.
+SHARED_STAGES = ("large", "sanitize", "tests", "quality", "check", "compile")
+STAGES = (*SHARED_STAGES, "netflix", "ablation", "implicit", "wide", "streaming")

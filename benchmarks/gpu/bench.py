@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +47,7 @@ class Bench:
 
     def model(self, name: str, factors: int, **settings: Any) -> Any:
         tiny = {"factors": 4, "iterations": min(2, settings.get("iterations", 2))} if self.tiny else {}
-        settings = {"factors": factors, "device": self.device, "config": "heuristic"} | settings | tiny
+        settings = {"factors": factors, "device": self.device} | settings | tiny
         return getattr(tmf, MODELS[name])(**settings)
 
     def timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
@@ -58,29 +58,38 @@ class Bench:
         return result, time.perf_counter() - began
 
     def fit(self, model: Any, data: Any) -> dict[str, Any]:
-        """Fit, and give the time of an iteration. The first is left out: it pays for the GPU's libraries."""
+        """Fit, and give the times without compiling. An iteration's is the mean of all but the first."""
         _, seconds = self.timed(lambda: model.fit(data, progress=False))
         times = [record.seconds for record in model.history[1:] or model.history]
         return {
-            "iteration_seconds": statistics.median(times),
+            "iteration_seconds": statistics.mean(times),
             "least": min(times),
             "most": max(times),
             "iterations": len(model.history),
-            "fit_seconds": seconds,
+            "fit_seconds": seconds - model.plan.compile_seconds,
             "setup_seconds": model.plan.setup_seconds,
             "compile_seconds": model.plan.compile_seconds,
+            "config_source": model.plan.config_source,
         }
 
     @contextmanager
     def kernel_seconds(self) -> Iterator[Counter[str]]:
-        """Each kernel's total time. Waiting around every launch makes the work itself slower."""
+        """Each kernel's total time, once the block has ended."""
         totals: Any = Counter()
+        marks: list[tuple[str, Any, Any]] = []
 
-        def time_launch(call: Launch, proceed: Handler) -> None:
-            totals[call.name] += self.timed(lambda: proceed(call))[1]
+        def mark(call: Launch, proceed: Handler) -> None:
+            began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            began.record()
+            proceed(call)
+            ended.record()
+            marks.append((call.name, began, ended))
 
-        with intercepted(time_launch):
+        with nullcontext() if self.tiny else intercepted(mark):
             yield totals
+        self.backend.synchronize()
+        for name, began, ended in marks:
+            totals[name] += began.elapsed_time(ended) / 1000
 
     @cached_property
     def rates(self) -> dict[str, float]:

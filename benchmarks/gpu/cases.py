@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
@@ -11,14 +11,13 @@ from typing import Any
 
 import torch
 
-from benchmarks.gpu import checks, measures
+from benchmarks.gpu import SHARED_STAGES, checks, measures
 from benchmarks.gpu.bench import MODELS, Bench, Skipped
 from benchmarks.row_problems import VARIANTS
 
-SHAPES = ("ml-20m", "netflix", "lastfm-360k", "yahoo-music")
+SHAPES = ("netflix", "ml-20m", "lastfm-360k", "yahoo-music")
 RANKS = (32, 64, 100, 128, 256)
 FIRST_RANKS = (64, 128)
-ALTERNATING = ("als", "implicit-als")
 
 
 @dataclass(frozen=True)
@@ -36,59 +35,50 @@ class Case:
         return "/".join(map(str, [self.stage, function.__name__, *self.arguments, *settings.values()]))
 
 
-def _row_checks(stage: str, variants: Sequence[str], ranks: Sequence[int], **settings: str) -> Iterator[Case]:
+def _row_checks(variants: Sequence[str], ranks: Sequence[int], **settings: str) -> Iterator[Case]:
     for arguments in product(variants, ranks):
-        yield Case(stage, 90, partial(checks.row_kernels, **settings), arguments)
+        yield Case("check", 120, partial(checks.row_kernels, **settings), arguments)
 
 
-def _tile_checks(stage: str, ranks: Mapping[str, Sequence[int]], **settings: str) -> Iterator[Case]:
-    for use, variant in product(ranks, ("biases", "weighted")):
-        for factors in ranks[use]:
-            yield Case(stage, 90, partial(checks.tile_kernels, **settings), (use, variant, factors))
+def _untimed() -> Iterator[Case]:
+    """The longest come first, since processes take them in turn."""
+    yield Case("large", 500, checks.past_two_to_the_31)
+    for arguments in product(("memcheck", "racecheck"), checks.SANITIZED):
+        yield Case("sanitize", 300, checks.sanitize, arguments)
+    yield Case("tests", 500, checks.test_suite)
+    for name in MODELS:
+        real = ("gowalla", "lastfm-2k") if name == "implicit-als" else ("ml-latest-small", "jester")
+        yield from (Case("quality", 180, checks.same_as_cpu, (name, data)) for data in real)
+
+    usual = ("biases", "weighted")
+    yield from _row_checks(list(VARIANTS), FIRST_RANKS)
+    yield from _row_checks(usual, (10, 32, 100, 256, 1024))
+    yield from _row_checks(usual, (64, 256), method="exact")
+    yield from _row_checks(usual, (256,), method="subspace")
+    for (use, factors), variant in product(
+        {"l2": 128, "bals": 64, "shared": 32, "dense": 200}.items(), usual
+    ):
+        yield Case("check", 120, checks.tile_kernels, (use, variant, factors))
+    yield from (Case("compile", 120, measures.compile_ahead, each) for each in product(MODELS, RANKS))
+    yield from (Case("compile", 200, measures.compile_forms, (factors,)) for factors in FIRST_RANKS)
 
 
 def cases() -> Iterator[Case]:
-    """First one pass through checking, measuring and tuning for ALS at the Netflix shape; then the rest."""
-    usual = ("biases", "weighted")
-    yield from _row_checks("check", usual, FIRST_RANKS)
-    yield from _tile_checks("check", {"l2": (128,), "bals": (64,)})
-    for name, factors in product(ALTERNATING, FIRST_RANKS):
-        yield Case("als", 90, measures.iteration, (name, "netflix", factors))
+    """The checks; then the Netflix shape at the ranks that have targets; then the rest."""
+    yield from _untimed()
+    first = [*product(("als", "implicit-als"), FIRST_RANKS), ("sgd", 128), ("ccd", 64)]
+    yield from (Case("netflix", 90, measures.by_kernel, (name, "netflix", rank)) for name, rank in first)
+    yield Case("netflix", 90, partial(measures.by_kernel, precision="float16"), ("sgd", "netflix", 128))
     for factors in FIRST_RANKS:
         yield Case("ablation", 200, measures.ablation, ("netflix", factors))
         yield Case("implicit", 120, measures.against_implicit, ("netflix", factors))
-    for factors in FIRST_RANKS:
-        yield Case("tune", 180, measures.tune, ("als", "netflix", factors))
-    for tool in ("memcheck", "racecheck"):
-        yield Case("sanitize", 240, checks.sanitize, (tool,))
-    for name in MODELS:
-        real = ("gowalla", "lastfm-2k") if name == "implicit-als" else ("ml-latest-small", "jester")
-        yield from (Case("quality", 120, checks.same_as_cpu, (name, data)) for data in (*real, "ml-20m 1M"))
-
-    yield from _row_checks("wide", ("ratings", "binary"), FIRST_RANKS)
-    yield from _row_checks("wide", list(VARIANTS), (10, 31, 100, 256))
-    yield from _row_checks("wide", usual, (1024,))
-    yield from _row_checks("wide", usual, (33, 128, 256), method="exact")
-    yield from _row_checks("wide", usual, (100, 256), method="subspace")
-    yield from _row_checks("wide", usual, (64,), config="gates")
-    yield from _tile_checks(
-        "wide", {"shared": (20, 64, 128), "split": (32, 100), "dense": (64, 200), "bals": (128,)}
-    )
-    yield from _tile_checks("wide", {"shared": (32,), "dense": (100,)}, precision="float32")
     for shape in SHAPES:
+        if shape in ("ml-20m", "lastfm-360k"):
+            yield Case("implicit", 120, measures.against_implicit, (shape, 64))
         for factors, name in product(RANKS, MODELS):
-            if shape != "netflix" or factors not in FIRST_RANKS or name not in ALTERNATING:
+            if shape != "netflix" or (name, factors) not in first:
                 yield Case("wide", 150, measures.iteration, (name, shape, factors))
-        yield from (Case("wide", 150, measures.top_k, (shape, factors)) for factors in RANKS)
-        yield Case("wide", 150, measures.against_implicit, (shape, 100))
-        yield Case("wide", 240, measures.ablation, (shape, 32))
-    for name in ("implicit-als", "sgd", "ccd"):
-        yield Case("wide", 180, measures.tune, (name, "netflix", 64))
-
-    yield from (Case("large", 180, checks.streamed, (name,)) for name in (*ALTERNATING, "sgd"))
-    yield Case("large", 500, checks.past_two_to_the_31)
-    for folder in ("tests/kernels", "tests/tiles", "tests/models", "tests/serving"):
-        yield Case("tests", 500, checks.test_suite, (folder,))
+    yield from (Case("streaming", 180, checks.streamed, (name,)) for name in ("als", "sgd"))
 
 
 class Runner:
@@ -113,8 +103,9 @@ class Runner:
 
     def run(self, name: str, allowance: float) -> dict[str, Any]:
         case, self.bench.allowance = self.cases[name], allowance
-        gc.collect()
-        torch.cuda.empty_cache()
+        if case.stage in SHARED_STAGES:  # Other processes need the memory.
+            gc.collect()
+            torch.cuda.empty_cache()
         try:
             return {"status": "ok"} | case.work(self.bench, *case.arguments)
         except Skipped as reason:

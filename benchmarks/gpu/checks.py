@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 import tritonmf as tmf
@@ -17,6 +19,8 @@ from benchmarks import sets
 from benchmarks.gpu.bench import MODELS, TINY_SHAPE, Bench, Skipped
 from benchmarks.row_problems import TOLERANCES, RowProblem, als_kernels, border_lengths
 from benchmarks.tile_problems import USES, tile_problem
+from tritonmf.autotune.samples import without_values
+from tritonmf.cpu.threads import thread_count
 from tritonmf.kernels.launching import recorded
 
 # How far a GPU's objective may be from the CPU's. SGD's depends on the order of its updates.
@@ -118,42 +122,60 @@ def streamed(bench: Bench, name: str) -> dict[str, Any]:
 
 
 def past_two_to_the_31(bench: Bench) -> dict[str, Any]:
-    """A fit of 2.2 billion entries must explain its last entries as well as its first."""
+    """A fit of 2.2 billion clicks must score its last entries as high as its first, and far above chance."""
     shape = TINY_SHAPE if bench.tiny else (4_000_000, 40_000, 2**31 + 2**25)
-    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 48 * shape[2]:
-        raise Skipped(f"needs {48 * shape[2] >> 30} GiB of host memory")
-    data = tmf.datasets.synthetic(shape, device=bench.device)
-    model = bench.model("als", 16, iterations=2)
-    figures, errors = bench.fit(model, data), []
-    for part in (slice(None, 1 << 20), slice(-(1 << 20), None)):
-        predicted = model.predict(data.user_codes[part], data.item_codes[part])
-        errors.append(float(np.std(predicted - data.values[part]) / np.std(data.values[part])))
-    return verdict(max(errors) < min(1, 1.1 * min(errors)), entries=len(data), errors=errors, **figures)
+    if psutil.virtual_memory().total < 32 * shape[2]:
+        raise Skipped(f"needs {32 * shape[2] >> 30} GiB of host memory")
+    data = without_values(tmf.datasets.synthetic(shape, device=bench.device))
+    model = bench.model("implicit-als", 32, iterations=3)
+    figures = bench.fit(model, data)
+    first, last = slice(None, 1 << 20), slice(-(1 << 20), None)
+    users, items = data.user_codes, data.item_codes
+    scores = {
+        "first": model.predict(users[first], items[first]),
+        "last": model.predict(users[last], items[last]),
+        "chance": model.predict(users[last], np.arange(len(users[last])) % shape[1]),
+    }
+    means = {name: float(some.mean()) for name, some in scores.items()}
+    passed = abs(means["last"] / means["first"] - 1) < 0.1 and means["last"] > 2 * means["chance"]
+    return verdict(passed, entries=len(data), placement=model.plan.placement, **means, **figures)
 
 
-def touch_every_kernel(device: str) -> None:
-    """Small work for a sanitizer to watch."""
-    bench = Bench(device)
+def _touch_rows(bench: Bench) -> None:
     for variant in ("biases", "weighted"):
         for factors, method in ((100, "cg"), (200, "cg"), (33, "exact"), (100, "subspace")):
-            config = {"long_entries": 128, "slab_entries": 64}
+            config = {"long_entries": 160, "slab_entries": 96}
             kernels = als_kernels(bench.backend.hardware, variant, factors, config, method=method)
-            with bench.backend.session():
-                RowProblem.random(
-                    kernels, border_lengths(kernels), bench.backend.device, tolerance=0.1
-                ).solved(in_place=True)
-        for use in USES:
-            with bench.backend.session():
-                tile_problem(
-                    bench.backend.hardware, use, variant, 8 if bench.tiny else 50, bench.backend.device
-                ).solved(in_place=True)
+            problem = RowProblem.random(kernels, border_lengths(kernels), bench.backend.device, tolerance=0.1)
+            problem.solved(in_place=True)
+
+
+def _touch_tiles(bench: Bench) -> None:
+    for variant, use in product(("biases", "weighted"), USES):
+        factors = 8 if bench.tiny else 50
+        tile_problem(bench.backend.hardware, use, variant, factors, bench.backend.device).solved(
+            in_place=True
+        )
+
+
+def _touch_fits(bench: Bench) -> None:
+    data = tmf.datasets.synthetic(TINY_SHAPE if bench.tiny else (300, 200, 6000), device="cpu")
     for name in MODELS:
-        data = tmf.datasets.synthetic(TINY_SHAPE if bench.tiny else (300, 200, 6000), device="cpu")
         bench.model(name, 33, iterations=1).fit(data, progress=False).recommend(k=5)
 
 
-def sanitize(bench: Bench, tool: str) -> dict[str, Any]:
-    code = f"from {__name__} import touch_every_kernel; touch_every_kernel({bench.device!r})"
+# Small work for a sanitizer to watch. Together they launch every kernel.
+SANITIZED = {"rows": _touch_rows, "tiles": _touch_tiles, "fits": _touch_fits}
+
+
+def touch(part: str, device: str) -> None:
+    bench = Bench(device)
+    with bench.backend.session():
+        SANITIZED[part](bench)
+
+
+def sanitize(bench: Bench, tool: str, part: str) -> dict[str, Any]:
+    code = f"from {__name__} import touch; touch({part!r}, {bench.device!r})"
     program = shutil.which("compute-sanitizer")
     if program is None and not bench.tiny:
         raise Skipped("compute-sanitizer is not on the PATH")
@@ -162,9 +184,10 @@ def sanitize(bench: Bench, tool: str) -> dict[str, Any]:
     return _command(bench, [*watcher, sys.executable, "-c", code], PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
 
-def test_suite(bench: Bench, folder: str) -> dict[str, Any]:
-    options = ["--collect-only"] if bench.tiny else ["-k", "cuda"]
-    return _command(bench, [sys.executable, "-m", "pytest", "-q", "--tb=line", folder, *options])
+def test_suite(bench: Bench) -> dict[str, Any]:
+    folders = [f"tests/{name}" for name in ("kernels", "tiles", "models", "serving", "solvers", "scale")]
+    options = ["--collect-only"] if bench.tiny else ["-k", "cuda", "-n", str(thread_count() // 2)]
+    return _command(bench, [sys.executable, "-m", "pytest", "-q", "--tb=line", *folders, *options])
 
 
 def _command(bench: Bench, command: list[str], **environment: str) -> dict[str, Any]:
@@ -178,4 +201,4 @@ def _command(bench: Bench, command: list[str], **environment: str) -> dict[str, 
         text=True,
         timeout=bench.allowance - 15,
     )
-    return verdict(done.returncode == 0, output=done.stdout.splitlines()[-30 if done.returncode else -1 :])
+    return verdict(done.returncode == 0, output=done.stdout.splitlines()[-60 if done.returncode else -1 :])

@@ -12,8 +12,9 @@ import torch
 pytest.importorskip("triton")
 
 from tritonmf.devices import resolve_device
+from tritonmf.kernels import tables
 from tritonmf.kernels.backend import TritonBackend
-from tritonmf.kernels.launching import intercepted, recorded
+from tritonmf.kernels.launching import intercepted
 
 
 @pytest.fixture
@@ -26,8 +27,15 @@ def backend(triton_device):
 
 @pytest.fixture
 def launches():
-    """Every launch of the test so far."""
-    with recorded() as launches:
+    """Every launch of the test so far, but for those that make the 16-bit copy of a table."""
+    launches = []
+
+    def record(call, proceed):
+        if call.kernel not in (tables.raise_peaks, tables.divide_columns):
+            launches.append(call)
+        proceed(call)
+
+    with intercepted(record):
         yield launches
 
 

@@ -14,7 +14,7 @@ class Runner:
         return {"name": "Mock 1"}
 
     def allowances(self, stages):
-        return {"raises": 20, "dies": 20, "hangs": 0.5, "too long": 500, "works": 20}
+        return {"raises": 20, "dies": 20, "hangs": 0.5, "check/1": 20, "check/2": 20, "slow": 500}
 
     def run(self, name, allowance):
         if name == "raises":
@@ -23,19 +23,27 @@ class Runner:
             os._exit(9)
         if name == "hangs":
             time.sleep(60)
+        if name == "slow" and os.path.exists(os.environ["DELAY"]):
+            time.sleep(60)
+        if name.startswith("check"):  # Each waits for the other, so they must run side by side.
+            open(os.environ["DELAY"] + name[-1], "w").close()
+            while not os.path.exists(os.environ["DELAY"] + str(3 - int(name[-1]))):
+                time.sleep(0.01)
         return {"status": "ok", "process": os.getpid()}
 """
 
 
 def test_a_rehearsal_checks_and_measures(tmp_path):
-    only = "^(check|als/iteration/als|ablation|implicit|quality/.*/als|wide/(top_k|iteration/(sgd|ccd)))"
+    only = (
+        "^(check/row|netflix/by_kernel/als|ablation|implicit|quality/.*/als|wide/.*/(implicit-als|sgd|ccd))"
+    )
     assert main(["--tiny", "--out", str(tmp_path), "--only", only]) == 0
     cases = json.loads((tmp_path / "gpu-interpreter.json").read_text())["cases"]
-    assert len(cases) == 9
-    assert 0 < cases["check/row_kernels/biases/64"]["error"] < 2e-3
-    measured = cases["als/iteration/als/netflix/64"]
-    assert measured["over_floor"] > 1 and "solve_fused" in measured["kernel_seconds"]
-    forms = cases["ablation/ablation/netflix/64"]
+    assert len(cases) == 8
+    assert 0 < cases["check/row_kernels/ratings/64"]["error"] < 2e-3
+    measured = cases["netflix/by_kernel/als/netflix/64"]
+    assert measured["from_arrays_seconds"] > measured["iteration_seconds"] > measured["floor_seconds"]
+    forms = cases["ablation/ablation/netflix/64"]["forms"]
     for form in ("gates", "cumf", "bals", "bals without reordering"):
         assert abs(forms[form]["objective"] / forms["ours"]["objective"] - 1) < 0.005
 
@@ -44,20 +52,29 @@ def test_a_run_goes_on_past_failures_and_the_next_takes_what_is_left(tmp_path, m
     (tmp_path / "unreliable.py").write_text(UNRELIABLE)
     monkeypatch.syspath_prepend(tmp_path)
 
+    monkeypatch.setenv("DELAY", str(delay := tmp_path / "delay"))
+
+    def start_worker():
+        worker = Worker()
+        worker.host("unreliable:Runner")
+        return worker
+
     def cases_after(budget):
-        with Worker() as worker:
-            worker.host("unreliable:Runner")
-            assert run(worker, Namespace(stages=[], only="", retry=False, budget=budget, out=tmp_path)) == 1
+        arguments = Namespace(stages=[], only="", retry=False, budget=budget, jobs=2, out=tmp_path)
+        assert run(start_worker, arguments) == 1
         return json.loads((tmp_path / "gpu-mock-1.json").read_text())["cases"]
 
-    first = cases_after(budget=200)
+    delay.touch()
+    first = cases_after(budget=8)
     assert {name: case["status"] for name, case in first.items()} == {
+        "check/1": "ok",
+        "check/2": "ok",
         "raises": "failed",
         "dies": "failed",
         "hangs": "failed",
-        "works": "ok",
     }
     assert "illegal memory access" in first["raises"]["error"]
+    delay.unlink()
     second = cases_after(budget=560)
-    assert second.pop("too long")["status"] == "ok"
+    assert second.pop("slow")["status"] == "ok"
     assert second == first

@@ -46,7 +46,9 @@ class Config(TileConfig):
     warps: int = 4
     stages: int = 5  # the gather waits for an index, so 3 and 4 prefetch one tile and 5 prefetch two
     register_cap: int = 0  # 0 is none
-    ahead: bool = False
+    ahead: int = 0
+    registers: bool = False
+    gram_first: bool = False
 
     # Short rows. A limit of 0 turns a kernel off.
     dual_entries: int = 0
@@ -213,6 +215,11 @@ class Config(TileConfig):
             self.require(f"{prefix}register_cap", (0, *range(32, 256, 8), 255))
         if self.half_grams and (case.method != "cg" or self.library_solve or is_wide(case)):
             raise ValueError(f"config: 16-bit Grams, as in cuMF, need CG and at most {WIDEST_GRAM} factors")
+
+
+def solves_by_library(case: Case, config: Config) -> bool:
+    """Whether Grams in memory go to batched Cholesky."""
+    return config.library_solve or (is_wide(case) and case.method != "cg")
 
 
 def _dual_limits(case: Case) -> tuple[int, ...]:

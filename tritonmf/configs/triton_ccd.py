@@ -23,8 +23,8 @@ class Config(KernelConfig):
     warps: int = 1
     thread_entries: int = 4
     register_cap: int = 0
-    ahead: bool = False
-    by_column: bool = True
+    packed: bool = True
+    processor_programs: int = 128
 
     @classmethod
     def settle(cls, case: Case, hardware: Hardware, preset: str | None = None) -> Case:

@@ -13,20 +13,30 @@ import torch
 from torch import Tensor
 
 from tritonmf.configs.case import Case, Hardware
-from tritonmf.configs.triton_als import WIDEST_GRAM, Config, has_tensor_memory, is_subspace, is_wide
+from tritonmf.configs.triton_als import (
+    WIDEST_GRAM,
+    Config,
+    has_tensor_memory,
+    is_subspace,
+    is_wide,
+    solves_by_library,
+)
 from tritonmf.kernels.launching import launch
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Form, Partials, Solved, root_units
 from tritonmf.kernels.rows.cholesky import solve_by_cholesky, sum_groups
 from tritonmf.kernels.rows.dual import solve_dual
 from tritonmf.kernels.rows.fused import solve_fused
 from tritonmf.kernels.rows.gram_free import solve_gathered, solve_regathered
-from tritonmf.kernels.rows.slabs import solve_partials, write_partials
+from tritonmf.kernels.rows.slabs import solve_partials, solve_stored, write_partials
 from tritonmf.kernels.rows.subspace import solve_subspace
 from tritonmf.kernels.tiles.launcher import TileKernels
 from tritonmf.layout.classes import ROW, Batch, classify, cut_into_batches, row_spans
 from tritonmf.layout.dispatch import TileBatch, TiledPart
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import MOST_CG_STEPS, SUBSPACE_WIDTH, HalfStep, Unknowns
+
+# The elements of a Gram that `solve_stored` reads at a time: 16 for each thread.
+STORED_ELEMENTS = 4096
 
 
 @dataclass(frozen=True)
@@ -70,9 +80,11 @@ class Kernels:
             steps,
             has_tensor_memory(hardware),
             config.ahead,
+            config.registers,
+            config.gram_first,
         )
         self.routes = _routes(case, config)
-        self.by_cholesky = config.library_solve or is_wide(case)
+        self.by_cholesky = solves_by_library(case, config)
         size = case.factors + case.biases
         self.capacity = max(1, (config.batch_mib << 20) // (4 * size * (size + 1)))  # Grams in a batch
         self.tiles = TileKernels(case, config, self.form, self.capacity)
@@ -146,6 +158,9 @@ class Kernels:
         """Sum and solve rows. `groups` gives each row's span of `partials`, and covers them in order."""
         if self.by_cholesky:
             solve_by_cholesky(groups[:, ROW], sum_groups(partials, groups), staged, solved, self.form)
+        elif is_wide(self.case):
+            options = {"TILE": max(STORED_ELEMENTS // self.form.width, 1), "num_warps": 8, "num_stages": 1}
+            launch(solve_stored, (len(groups),), groups, partials, staged, solved, self.form, **options)
         else:
             options = {"num_warps": self.config.slab_warps, "num_stages": 1}
             launch(solve_partials, (len(groups),), groups, partials, staged, solved, self.form, **options)

@@ -9,10 +9,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 from triton import knobs
 
 from tritonmf.configs.case import Hardware
 from tritonmf.cpu.threads import one_thread_each
+from tritonmf.kernels import tables
 from tritonmf.kernels.interpreter import INTERPRETER, repair_interpreter
 from tritonmf.kernels.launching import Handler, Launch, Replay, intercepted
 from tritonmf.protocols.backend import Backend
@@ -58,6 +60,12 @@ class TritonBackend(Backend):
     def synchronize(self) -> None:
         if not self.interpreted:
             torch.cuda.synchronize(self.device)
+
+    def transform(self, table: Tensor, matrix: Tensor) -> None:
+        if table.shape[1] > tables.WIDEST_TRANSFORM or self.hardware.architecture.startswith("gfx"):
+            super().transform(table, matrix)  # AMD's compiler has no product of three tf32 parts.
+        else:
+            tables.transform(table, matrix)
 
     def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
         return work if self.interpreted else Replay(work)

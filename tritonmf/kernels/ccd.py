@@ -37,15 +37,11 @@ class Kernels:
         self.case, self.config = case, config
         self.stride = cdiv(case.factors, ROW_MULTIPLE) * ROW_MULTIPLE
         self._tile = 32 * config.warps * config.thread_entries
+        self._most_programs = hardware.processors * config.processor_programs
+        self._packs: dict[int, Tensor] = {}  # by their rows
 
     def schedule(self, rows: CompressedRows) -> Schedule:
-        bins = bin_rows(
-            rows,
-            self.config.short_entries,
-            self.config.medium_entries,
-            self.config.slab_entries,
-            self.config.by_column,
-        )
+        bins = bin_rows(rows, self.config.short_entries, self.config.medium_entries, self.config.slab_entries)
         residuals = torch.empty_like(rows.columns, dtype=torch.float32)
         return Schedule(bins, rows.columns, residuals, residuals.new_empty(bins.ends[0], 2))
 
@@ -75,23 +71,33 @@ class Kernels:
         _, long_end, medium_end, short_end = bins.ends
         medium = cdiv(medium_end - long_end, self._tile // ccd_kernels.MEDIUM_LANES.value)
         short = cdiv(short_end - medium_end, self._tile // ccd_kernels.SHORT_LANES.value)
+        packed = (
+            self._packed(fixed).view(torch.int64) if visit is Visit.SECOND and self.config.packed else None
+        )
         outputs = schedule.partials, sums, active
         launch(
             ccd_kernels.sum_term,
-            (long_end + medium + short,),
+            (min(long_end + medium + short, self._most_programs),),
             bins.spans,
             *bins.ends,
             (schedule.columns, schedule.residuals),
-            (solved.handover.view(torch.int64), fixed.handover.view(torch.int64), fixed.current),
+            (solved.handover.view(torch.int64), fixed.handover.view(torch.int64), fixed.current, packed),
             *outputs,
             TILE=self._tile,
             VISIT=visit.value,
-            AHEAD=self.config.ahead,
+            PACKED=self.config.packed,
             num_warps=self.config.warps,
             maxnreg=self.config.register_cap,
             num_stages=1,
         )
         launch(ccd_kernels.add_slabs, (len(bins.groups),), bins.groups, *outputs, LANES=32, num_warps=1)
+
+    def _packed(self, term: Term) -> Tensor:
+        """Each row's handover and its current value, twice: float32 [rows, 4]."""
+        count, current = len(term.current), term.current[:, None]
+        if count not in self._packs:
+            self._packs[count] = current.new_empty(count, 4)
+        return torch.cat([term.handover, current, current], dim=1, out=self._packs[count])
 
     def solve_term(
         self, sums: Tensor, penalties: Tensor, least: float, current: Tensor, gains: Tensor, active: Tensor

@@ -27,12 +27,26 @@ def _unpack(pairs: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _read(columns: tl.tensor, residuals: tl.tensor, live: tl.tensor) -> tl.tuple:
-    """Entries are read once in a pass, so they must not push the gathered vectors out of the cache."""
-    return (
-        tl.load(columns, mask=live, other=0, eviction_policy="evict_first"),
-        tl.load(residuals, mask=live, other=0.0, eviction_policy="evict_first"),
-    )
+def _gather(
+    term: tl.tuple, columns: tl.tensor, live: tl.tensor, VISIT: tl.constexpr, PACKED: tl.constexpr
+) -> tl.tuple:
+    """The columns' leaving, entering and current values, as far as the visit needs them, in one gather."""
+    fixed_handover, fixed, packed = term[1], term[2], term[3]
+    if VISIT == "again":
+        current = tl.load(fixed + columns, mask=live, other=0.0)
+        leaving, entering = current, current
+    elif VISIT == "first":
+        leaving, entering = _unpack(tl.load(fixed_handover + columns, mask=live, other=0))
+        current = entering
+    elif PACKED:
+        places = 2 * columns.to(tl.int64)[:, :, None] + tl.arange(0, 2)
+        pairs, rest = tl.split(tl.load(packed + places, mask=live[:, :, None], other=0))
+        leaving, entering = _unpack(pairs)
+        current = _unpack(rest)[0]
+    else:
+        leaving, entering = _unpack(tl.load(fixed_handover + columns, mask=live, other=0))
+        current = tl.load(fixed + columns, mask=live, other=0.0)
+    return leaving, entering, current
 
 
 @triton.jit
@@ -46,39 +60,31 @@ def _sum_spans(
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
     VISIT: tl.constexpr,
-    AHEAD: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
     """Hand over and sum ROWS spans from `first`. Sums go to each span's slot of `out`."""
     columns, residuals = entries
-    handover, fixed_handover, fixed = term
     span = first + tl.arange(0, ROWS)[:, None].to(tl.int64)
     real = span < end
     rows = tl.load(spans + 4 * span + ROW, mask=real, other=0)
     firsts = tl.load(spans + 4 * span + FIRST, mask=real, other=0)
     counts = tl.load(spans + 4 * span + COUNT, mask=real, other=0).to(tl.int32)
-    u_leaving, u_entering = _unpack(tl.load(handover + rows))
+    targets = tl.load(spans + 4 * span + SLOT, mask=real, other=0)
+    u_leaving, u_entering = _unpack(tl.load(term[0] + rows))
     lane = tl.arange(0, LANES)[None, :]
     products, squares = tl.zeros((ROWS, LANES), tl.float32), tl.zeros((ROWS, LANES), tl.float32)
     columns, residuals = columns + firsts + lane, residuals + firsts + lane
-    coming = _read(columns, residuals, lane < counts)
     for done in range(0, tl.max(counts), LANES):
         live = lane < counts - done
-        if AHEAD:
-            column, r = coming
-            coming = _read(columns + done + LANES, residuals + done + LANES, lane < counts - done - LANES)
-        else:
-            column, r = _read(columns + done, residuals + done, live)
-        if VISIT != "first":
-            v = tl.load(fixed + column, mask=live, other=0.0)
+        # Entries are read once in a pass, so they must not push the gathered vectors out of the cache.
+        column = tl.load(columns + done, mask=live, other=0, eviction_policy="evict_first")
+        r = tl.load(residuals + done, mask=live, other=0.0, eviction_policy="evict_first")
+        v_leaving, v_entering, v = _gather(term, column, live, VISIT, PACKED)
         if VISIT != "again":
-            v_leaving, v_entering = _unpack(tl.load(fixed_handover + column, mask=live, other=0))
             r += u_entering * v_entering - u_leaving * v_leaving
             tl.store(residuals + done, r, mask=live, eviction_policy="evict_first")
-            if VISIT == "first":
-                v = v_entering
         products += r * v
         squares += v * v
-    targets = tl.load(spans + 4 * span + SLOT, mask=real, other=0)
     tl.store(out + 2 * targets, tl.sum(products, axis=1, keep_dims=True), mask=real)
     tl.store(out + 2 * targets + 1, tl.sum(squares, axis=1, keep_dims=True), mask=real)
 
@@ -91,30 +97,31 @@ def sum_term(
     medium_end: tl.tensor,
     short_end: tl.tensor,
     entries: tl.tuple,  # columns, residuals
-    term: tl.tuple,  # the rows' handover, the columns' handover, the columns' current values
+    term: tl.tuple,  # the rows' handover; the columns' handover, current values, and both in 16 bytes
     partials: tl.tensor,  # float32 [slabs, 2]
     sums: tl.tensor,  # float32 [rows, 2]
     active: tl.tensor,
     TILE: tl.constexpr,
     VISIT: tl.constexpr,
-    AHEAD: tl.constexpr,
+    PACKED: tl.constexpr,
 ) -> None:
-    """One launch serves all the bins: a program's number says which is its own."""
+    """One launch serves all the bins. Programs take its tasks in turn, and a task's number says its bin."""
     MEDIUM_ROWS: tl.constexpr = TILE // MEDIUM_LANES
     SHORT_ROWS: tl.constexpr = TILE // SHORT_LANES
-    program = tl.program_id(0).to(tl.int64)
     first_short = long_end + tl.cdiv(medium_end - long_end, MEDIUM_ROWS)
-    if tl.load(active):
-        if program < slabs_end:
-            _sum_spans(spans, program, slabs_end, entries, term, partials, 1, TILE, VISIT, AHEAD)
-        elif program < long_end:
-            _sum_spans(spans, program, long_end, entries, term, sums, 1, TILE, VISIT, AHEAD)
-        elif program < first_short:
-            first = long_end + (program - long_end) * MEDIUM_ROWS
-            _sum_spans(spans, first, medium_end, entries, term, sums, MEDIUM_ROWS, MEDIUM_LANES, VISIT, AHEAD)
+    tasks = first_short + tl.cdiv(short_end - medium_end, SHORT_ROWS)
+    for task in range(tl.program_id(0), tl.where(tl.load(active), tasks, 0), tl.num_programs(0)):
+        if task < long_end:
+            out = partials if task < slabs_end else sums
+            _sum_spans(spans, task, long_end, entries, term, out, 1, TILE, VISIT, PACKED)
+        elif task < first_short:
+            first = long_end + (task - long_end) * MEDIUM_ROWS
+            _sum_spans(
+                spans, first, medium_end, entries, term, sums, MEDIUM_ROWS, MEDIUM_LANES, VISIT, PACKED
+            )
         else:
-            first = medium_end + (program - first_short) * SHORT_ROWS
-            _sum_spans(spans, first, short_end, entries, term, sums, SHORT_ROWS, SHORT_LANES, VISIT, AHEAD)
+            first = medium_end + (task - first_short) * SHORT_ROWS
+            _sum_spans(spans, first, short_end, entries, term, sums, SHORT_ROWS, SHORT_LANES, VISIT, PACKED)
 
 
 @triton.jit

@@ -98,7 +98,7 @@ class Replay:
             self._graph.replay()
 
     def _captured(self) -> torch.cuda.CUDAGraph:
-        # `torch.cuda.graph` would also collect garbage and empty the allocator, which takes longer than a sweep.
+        # `torch.cuda.graph` would also collect garbage and empty the allocator, which is slow.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(torch.cuda.Stream()):
             graph.capture_begin(capture_error_mode="thread_local")

@@ -21,7 +21,6 @@ from tritonmf.protocols.scoring import Exclusions
 
 # Tiles of 32 queries spill on gfx942, and leave room for only one program on an sm_90 processor.
 QUERIES, ITEMS, DEPTH, PAIRS = 16, 64, 32, 64
-WARPS = 4
 # tf32 cuts each operand to 10 bits, so a product is off by up to 2⁻⁹. This is twice that.
 TF32_SLACK = 2.0**-8
 # The keys that a query keeps in registers. A larger k takes several launches.
@@ -86,8 +85,11 @@ class TritonCatalog:
                 items = items.masked_fill(torch.isin(items, upload(excluded.everywhere)), -1)
             vectors = scoring.place(queries)
             norms = torch.linalg.vector_norm(vectors, dim=1, dtype=torch.float64).float()
-            # One spare item, since an empty tensor has no address.
-            lists = upload(excluded.offsets), torch.nn.functional.pad(upload(excluded.items), (0, 1))
+            # An empty tensor has no address.
+            lists = (
+                upload(excluded.offsets),
+                upload(excluded.items if len(excluded.items) else np.zeros(1, np.int32)),
+            )
             ceilings = torch.full_like(norms, 2**63 - 1, dtype=torch.int64)
             found = []
             for first in range(0, k, MOST_SLOTS):
@@ -122,7 +124,7 @@ class TritonCatalog:
             DEPTH=DEPTH,
             SLOTS=FEW_SLOTS if k <= FEW_SLOTS else MOST_SLOTS,
             PRECISION="ieee" if hardware.architecture.startswith("gfx") else "tf32",
-            num_warps=WARPS,
+            num_warps=4,
             num_stages=2,
         )
         return keys.topk(k).values

@@ -26,9 +26,7 @@ class Bins:
     groups: Tensor  # for each row that was cut, the span of its slabs
 
 
-def bin_rows(
-    rows: CompressedRows, short_entries: int, medium_entries: int, slab_entries: int, by_column: bool = True
-) -> Bins:
+def bin_rows(rows: CompressedRows, short_entries: int, medium_entries: int, slab_entries: int) -> Bins:
     spans = row_spans(rows)
     spans[:, SLOT] = spans[:, ROW]
     short, medium, long, cut = classify(spans, (short_entries, medium_entries, slab_entries))
@@ -38,7 +36,6 @@ def bin_rows(
         slabs, groups = batch.slabs, batch.groups
         slabs[:, SLOT] = torch.arange(len(slabs), device=slabs.device)
         # Slabs that run together then gather from the same columns, which stay in the L1 cache.
-        if by_column:
-            slabs = slabs[rows.columns[slabs[:, FIRST] + slabs[:, COUNT] // 2].argsort(stable=True)]
+        slabs = slabs[rows.columns[slabs[:, FIRST] + slabs[:, COUNT] // 2].argsort(stable=True)]
     parts = slabs, long, medium, short
     return Bins(torch.cat(parts), tuple(accumulate(map(len, parts))), groups.clone())

@@ -1,6 +1,6 @@
 """Arrays on their way between the host and a device.
 
-A GPU reads ordinary memory through one thread of its driver, and a fresh array's page faults are slower still.
+A GPU reads ordinary memory through one thread of its driver, and fresh pages are slower still.
 Large arrays therefore cross in pieces, which all of the host's threads pass through pinned memory.
 """
 
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tritonmf.cpu.threads import run_chunks
 
-PIECE_BYTES = 1 << 22
+PIECE_BYTES = 1 << 23
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:

@@ -56,7 +56,7 @@ class Backend(ABC):
         """Wait for queued work."""
 
     def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
-        """A quicker way to call work that always makes the same calls on the same tensors, and never waits."""
+        """A quicker form of work that always makes the same calls on the same tensors, and never waits."""
         return work
 
     def zeros(self, rows: int, stride: int) -> Tensor:

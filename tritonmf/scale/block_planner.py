@@ -61,7 +61,8 @@ def blocked_placement(
     footprint, machine = load.footprint, neighbours.machine
     tables = {side: load.rows[side] * footprint.table for side in SIDES}
     blocks = load.entries * footprint.block * footprint.orientations + sum(tables[side] for side in sizes.far)
-    layout = load.entries * (footprint.matrix + 4) + max(request.results, 1) * sum(tables.values())
+    entry = footprint.matrix + 4 + 8 * (request.data.times is not None)
+    layout = load.entries * entry + max(request.results, 1) * sum(tables.values())
     store, link = memory.connect(sizes.streamed, layout * machine, blocks * machine)
     figures = memory_figures(needed, request.resident_bytes(), budget, peers.size, moved)
     return BlockedPlacement(Shard(division, sizes, peers, link, store), figures, neighbours.cores)

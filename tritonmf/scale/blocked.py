@@ -60,6 +60,8 @@ class BlockedPlacement(Placement):
         self, data: Interactions, values: np.ndarray | None, duplicates: str, backend: Backend
     ) -> tuple[Grouped, Backend]:
         shard = self.shard
+        if self.peers.size == 1 and not isinstance(shard.store, DiskStore):
+            return super().lay_out(data, values, duplicates, CpuBackend())  # Only the GPU is short of room.
         sorter = Sorter(shard.division, self.peers, shard.sizes.piece, shard.store, self._events_store)
         grouped = sorter.lay_out(data, values, duplicates)
         self._events_store.trim()

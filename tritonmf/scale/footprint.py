@@ -118,7 +118,7 @@ def _reorders(config: Any) -> bool:
 def _for_als(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
     if hardware.backend == "cpu":
         return plain
-    from tritonmf.configs.triton_als import is_subspace, is_wide
+    from tritonmf.configs.triton_als import is_subspace, is_wide, solves_by_library
 
     case = plain.case
     staged = plain.table // 2 if case.precision == "float16" else 0
@@ -128,7 +128,7 @@ def _for_als(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
     if is_subspace(case):
         return replace(footprint, scratch=4.0)
     # Long rows write a Gram for each slab. Where no kernel takes whole rows, every row writes one.
-    copies = 4 if config.library_solve or is_wide(case) else 1
+    copies = 4 if solves_by_library(case, config) else 1
     gram = 4 * (case.factors + case.biases + 1) ** 2 * copies
     every_row = config.long_entries == 0 or (is_wide(case) and case.method != "cg")
     scratch = gram * (1 / config.slab_entries + (0 if every_row else 1 / config.long_entries))
@@ -155,6 +155,5 @@ def _for_sgd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
 
 
 def _for_ccd(plain: Footprint, config: Any, hardware: Hardware) -> Footprint:
-    return replace(
-        plain, derived=4, source=4, vectors=32, schedule_row=0 if hardware.backend == "cpu" else 40
-    )
+    footprint = replace(plain, derived=4, source=4, vectors=32)
+    return footprint if hardware.backend == "cpu" else replace(footprint, vectors=48, schedule_row=40)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from tritonmf.layout.crossing import as_tensor
 from tritonmf.layout.store import Store
 
 Item = TypeVar("Item")
@@ -120,7 +121,10 @@ class CudaLink(Link):
         def fetched(tensor: Tensor) -> Tensor:
             if tensor.is_cuda:
                 return tensor
-            loaded = tensor.pin_memory().to(self.device, non_blocking=True)
+            if tensor.is_pinned():
+                loaded = tensor.to(self.device, non_blocking=True)
+            else:
+                loaded = as_tensor(tensor.numpy(), self.device)
             loaded.record_stream(computing)  # Once freed, it is not reused while kernels may still read it.
             return loaded
 

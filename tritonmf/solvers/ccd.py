@@ -89,7 +89,7 @@ class CcdSolver(Solver):
             self._fit_biases(users, items)
         penalise(objective.standard_penalty)
         self._best_gain.zero_()
-        # The solver does not keep this: they would hold each other, and the device's memory, until a collection.
+        # Kept on the solver, this would form a cycle that holds the device's memory until a collection.
         rounds = (
             self.task.backend.repeatable(self._rounds) if self.task.placement.in_one_piece else self._rounds
         )

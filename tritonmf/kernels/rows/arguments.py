@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tritonmf.kernels.tables import halved
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import HalfStep, Unknowns
 
@@ -31,7 +32,9 @@ class Form(NamedTuple):
     biases: bool
     steps: int  # the most CG steps; 0 solves exactly
     tensor_memory: bool  # whether the GPU keeps products there, as Blackwell does
-    ahead: bool
+    ahead: int
+    registers: bool
+    gram_first: bool
 
 
 class Entries(NamedTuple):
@@ -52,16 +55,15 @@ class Fixed(NamedTuple):
     spread: Any
     confidence: float
     tolerance: float
+    relaxation: float
 
     @classmethod
     def of(cls, step: HalfStep, precision: str) -> Fixed:
         table = step.fixed.factors
-        units = torch.ones_like(step.base)
-        if precision == "float16":
-            peaks = torch.linalg.vector_norm(table, torch.inf, dim=0) if len(table) else units
-            units = peaks.clamp_min(1e-30) / TABLE_PEAK
-            table = torch.div(table, units, out=torch.empty_like(table, dtype=torch.float16))
-        scalars = float(step.confidence), float(step.tolerance)
+        table, units = (
+            halved(table, TABLE_PEAK) if precision == "float16" else (table, torch.ones_like(step.base))
+        )
+        scalars = float(step.confidence), float(step.tolerance), float(step.relaxation)
         return cls(table, units, step.fixed.biases, step.base, step.spread, *scalars)
 
 

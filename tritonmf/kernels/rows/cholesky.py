@@ -33,7 +33,7 @@ def solve_by_cholesky(rows: Tensor, sums: Partials, fixed: Fixed, solved: Solved
     halfway = torch.linalg.solve_triangular(lower, sums.right[..., None], upper=False)
     x = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)[..., 0]
     # A row that rounding has left indefinite even so keeps its start, which cannot raise the objective.
-    x = torch.where(failures[:, None] == 0, x, start)
+    x = torch.where(failures[:, None] == 0, start.lerp(x, fixed.relaxation), start)
     solved.out.index_copy_(0, rows, torch.nn.functional.pad(x[:, :rank], (0, form.stride - rank)))
     if form.biases:
         solved.out_biases.index_copy_(0, rows, x[:, rank])

@@ -39,6 +39,15 @@ def _gather_whitened(
 
 
 @triton.jit
+def _relaxed(start: tl.tensor, solution: tl.tensor, fixed: Fixed, form: tl.constexpr) -> tl.tensor:
+    """Where the row goes, if this kernel stands in for CG."""
+    if form.steps:
+        solution += (fixed.relaxation - 1) * (solution - start)
+        tl.debug_barrier()  # `out` may be `start`
+    return solution
+
+
+@triton.jit
 def solve_dual(
     spans: tl.tensor,
     entries: Entries,
@@ -78,7 +87,8 @@ def solve_dual(
     if form.biases:
         pivot = load_scalar(solved.bias_penalties, row, 1.0) + tl.sum(ones * inverses * ones, 0)
         bias = tl.sum(ones * inverses * right, 0) / pivot
-        tl.store(solved.out_biases + row, bias)
+        moved = _relaxed(tl.load(solved.start_biases + row), bias, fixed, form)
+        tl.store(solved.out_biases + row, moved)
         right -= bias * ones
     shares = substitute(lower, inverses, right, count)
     if form.implicit:
@@ -89,4 +99,5 @@ def solve_dual(
         inverse_root, scales = _whitening(fixed, solved, row, coordinates, form)
         w = _gather_whitened(fixed, columns, valid, coordinates, scales * (1 / unit), form)
         x = tl.sum(w.to(tl.float32) * shares[:, None], 0) * unit * inverse_root
+        x = _relaxed(load_vector(solved.start + row * form.stride, coordinates, 0.0, form), x, fixed, form)
         store_factors(solved, row, coordinates, x, form)

@@ -1,8 +1,7 @@
 """Reading a row's entries, and summing them on tensor cores.
 
-With q = √a, the row's sums are Σ a·yyᵀ = ZᵀZ and Σ b·y = Zᵀ(q∘p) + Yᵀc for Z = q∘Y, where p is a centred
-rating or a preference, and c is the preference (0 for ratings). Z is rounded once and serves in both, so
-that 16 bits solve a nearby problem exactly; a right-hand side from Y alone can be 100% off.
+With q = √a, the row's sums are Σ a·yyᵀ = ZᵀZ and Σ b·y = Zᵀt, for Z = q∘Y and t = b / q. Z is rounded once
+and serves in both, so that 16 bits solve a nearby problem exactly; a right-hand side from Y can be 100% off.
 """
 
 import triton
@@ -13,8 +12,12 @@ from tritonmf.kernels.rows.arguments import Entries, Fixed
 _HIGH_UNIT = tl.constexpr(128.0)
 _LOW_UNIT = tl.constexpr(1 / 16)
 
-# In float16 Yᵀc is taken as Zᵀ(c / q), so no q may be zero. This raises a to 2⁻³⁶ of the row's largest.
-_LEAST_ROOT = tl.constexpr(2.0**-10)
+# b / q needs a q above zero. These raise a to 2⁻³⁶ and 2⁻⁵⁶ of the row's largest.
+_LEAST_HALF_ROOT = tl.constexpr(2.0**-10)
+_LEAST_ROOT = tl.constexpr(2.0**-20)
+
+# Sums in registers stay apart for this many entries of a tile, so that no thread needs another's.
+_APART = tl.constexpr(16)
 
 
 @triton.jit
@@ -84,10 +87,9 @@ def root_unit(entries: Entries, fixed: Fixed, row: tl.tensor, form: tl.constexpr
 @triton.jit
 def scaled_roots(weights: tl.tensor, unit: tl.tensor, fixed: Fixed) -> tl.tensor:
     """√a / unit, rounded as the table is."""
-    roots = tl.sqrt(weights) * (1 / unit)
-    if fixed.table.dtype.element_ty == tl.float16:
-        roots = tl.maximum(roots, _LEAST_ROOT).to(tl.float16)
-    return roots
+    dtype: tl.constexpr = fixed.table.dtype.element_ty
+    least: tl.constexpr = _LEAST_HALF_ROOT if dtype == tl.float16 else _LEAST_ROOT
+    return tl.maximum(tl.sqrt(weights) * (1 / unit), least).to(dtype)
 
 
 @triton.jit
@@ -121,101 +123,66 @@ def join_targets(products: tl.tensor) -> tl.tuple:
 def empty_sums(fixed: Fixed, form: tl.constexpr, TILE: tl.constexpr, SIZE: tl.constexpr) -> tl.tuple:
     """A row's running sums, reduced after the loop: inside it, that would cost a barrier for each tile."""
     gram = tl.zeros([SIZE, SIZE], tl.float32)
-    # Float32 is multiplied in registers, so its tile is there anyway.
-    if fixed.table.dtype.element_ty == tl.float32:
-        right = tl.zeros([TILE, SIZE], tl.float32)
+    # Weights bring the tile into registers, and so does float32, which is multiplied there.
+    if (form.weighted and form.registers) or fixed.table.dtype.element_ty == tl.float32:
+        right = tl.zeros([_APART, SIZE], tl.float32)
         return gram, right, right, tl.zeros([TILE], tl.float32)
     else:
         return gram, tl.zeros([SIZE, 16], tl.float32), tl.zeros([16, TILE], tl.float32)
 
 
 @triton.jit
-def _add_in_registers(
-    running: tl.tuple,
-    tile: tl.tuple,
-    other: tl.tensor,
-    predicted: tl.tensor,
-    unit: tl.tensor,
-    fixed: Fixed,
-    form: tl.constexpr,
-) -> tl.tuple:
-    gram, right, sums, total = running
-    y, weights, targets = tile
-    z = y
-    if form.weighted:
-        roots = scaled_roots(weights, unit, fixed)
-        z = y * roots[:, None]
-        right += y * targets[:, None]
-        targets *= roots * (unit * unit)
-        if other is not None:
-            other *= roots[:, None]
-    elif form.implicit:
-        targets *= weights + 1
-    if predicted is not None:
-        targets -= unit * predicted
-    right += z * targets[:, None]
-    if form.biases:
-        sums += y
-        total += targets
-    return add_product(tl.trans(z), z if other is None else other, gram), right, sums, total
-
-
-@triton.jit
 def _target_unit(unit: tl.tensor) -> tl.tensor:
-    """Targets enter products in this unit, since confidences may be far past float16's range."""
+    """Targets are summed in this unit, since confidences may be far past float16's range."""
     return tl.maximum(unit * unit, 1.0)
 
 
 @triton.jit
-def _add_by_products(
-    running: tl.tuple,
-    tile: tl.tuple,
-    other: tl.tensor,
-    predicted: tl.tensor,
-    unit: tl.tensor,
-    fixed: Fixed,
-    form: tl.constexpr,
-) -> tl.tuple:
-    # A tile in shared memory feeds matrix products and nothing else, or else registers and nothing else.
-    # That keeps it safe on sm_90: see `compiling.CompiledKernel.overwrites_operand`.
-    gram, products, total = running
+def weigh(tile: tl.tuple, unit: tl.tensor, fixed: Fixed, form: tl.constexpr) -> tl.tuple:
+    """(z, t) of a tile (y, a, p), in the units of the sums. `unit` is the row's `root_unit`."""
     z, weights, targets = tile
     scale = _target_unit(unit)
     if form.weighted:
         roots = scaled_roots(weights, unit, fixed)
         z *= roots[:, None]
-        if other is not None:
-            other *= roots[:, None]
         roots = roots.to(tl.float32)
         targets *= roots * (unit * unit / scale) + 1 / (roots * scale)
     elif form.implicit:
         targets = tl.full(targets.shape, 1.0, tl.float32) * (tl.maximum(fixed.confidence, 0.0) / scale)
-    if predicted is not None:
-        targets -= unit / scale * predicted
-    if form.biases:
-        total += targets[None, :]
-    products = add_product(tl.trans(z), split_targets(targets, z.dtype), products)
-    return add_product(tl.trans(z), z if other is None else other, gram), products, total
+    return z, targets
+
+
+@triton.jit
+def _fold(tile: tl.tensor) -> tl.tensor:
+    return tl.sum(tl.reshape(tile, [tile.shape[0] // _APART, _APART, tile.shape[1]]), 0)
 
 
 @triton.jit
 def add_entries(
-    running: tl.tuple,
-    tile: tl.tuple,
-    other: tl.tensor,
-    predicted: tl.tensor,
-    unit: tl.tensor,
-    fixed: Fixed,
-    form: tl.constexpr,
+    running: tl.tuple, z: tl.tensor, targets: tl.tensor, other: tl.tensor, form: tl.constexpr
 ) -> tl.tuple:
-    """The running sums with a tile (y, a, p) added. `unit` is the row's `root_unit`.
-
-    `other` holds the same vectors' coordinates across the Gram, and `predicted` their z·x. Both may be None.
-    """
+    """The running sums with a tile from `weigh` added. `other` is z, or its coordinates across the Gram."""
     if len(running) == 4:
-        return _add_in_registers(running, tile, other, predicted, unit, fixed, form)
+        gram, right, sums, total = running
+        right += _fold(z.to(tl.float32) * targets[:, None])
+        if form.biases:
+            sums += _fold(z)
+            total += targets
+        return add_product(tl.trans(z), other, gram), right, sums, total
     else:
-        return _add_by_products(running, tile, other, predicted, unit, fixed, form)
+        # The tile feeds matrix products and nothing else, so it never enters registers. That is also what
+        # keeps it safe on sm_90: see `compiling.CompiledKernel.overwrites_operand`.
+        gram, products, total = running
+        if form.biases:
+            total += targets[None, :]
+        parts = split_targets(targets, z.dtype)
+        if form.gram_first:
+            gram = add_product(tl.trans(z), other, gram)
+            products = add_product(tl.trans(z), parts, products)
+        else:
+            products = add_product(tl.trans(z), parts, products)
+            gram = add_product(tl.trans(z), other, gram)
+        return gram, products, total
 
 
 @triton.jit
@@ -227,9 +194,45 @@ def finish_sums(
         right, sums, total = tl.sum(running[1], 0), tl.sum(running[2], 0), tl.sum(running[3], 0)
     else:
         right, sums = join_targets(running[1])
-        right, total = right * _target_unit(unit), tl.sum(running[2]) / 16
+        total = tl.sum(running[2]) / 16
     units = load_vector(fixed.units, down, 0.0, form)
-    return running[0], right * units, sums * units, total
+    return running[0], right * (units * _target_unit(unit)), sums * units, total
+
+
+@triton.jit
+def _read_tile(
+    reading: tl.tuple,
+    lanes: tl.tensor,
+    columns,
+    across: tl.tensor,
+    predictions: tl.tensor,
+    form: tl.constexpr,
+) -> tl.tuple:
+    """(y, a, p, y across, z·x) of some of a span's entries."""
+    entries, fixed, first, count, down = reading
+    valid = lanes < count
+    own, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
+    if columns is None:
+        columns = own
+    y = gather(fixed, columns, valid, down, form)
+    other = y if across is None else gather(fixed, columns, valid, across, form)
+    return (
+        y,
+        weights,
+        targets,
+        other,
+        tl.zeros([], tl.float32) if predictions is None else tl.load(predictions + first + lanes, valid, 0.0),
+    )
+
+
+@triton.jit
+def _weigh_tile(tile: tl.tuple, unit: tl.tensor, fixed: Fixed, form: tl.constexpr) -> tl.tuple:
+    """(z, t, z across), from what `_read_tile` gives."""
+    y, weights, targets, other, predicted = tile
+    z, scaled = weigh((y, weights, targets), unit, fixed, form)
+    if len(predicted.shape):
+        scaled -= unit / _target_unit(unit) * predicted
+    return z, scaled, weigh((other, weights, targets), unit, fixed, form)[0]
 
 
 @triton.jit
@@ -250,20 +253,29 @@ def sum_entries(
     is taken off its target.
     """
     row, first, count, _ = span
-    unit = root_unit(entries, fixed, row, form)
+    unit, lanes = root_unit(entries, fixed, row, form), tl.arange(0, TILE)
+    reading = entries, fixed, first, count, down
     running = empty_sums(fixed, form, TILE, down.shape[0])
-    coming = tl.load(entries.columns + first + tl.arange(0, TILE), tl.arange(0, TILE) < count, 0)
-    for done in range(0, count, TILE):
-        lanes = done + tl.arange(0, TILE)
-        valid = lanes < count
-        columns, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
-        if form.ahead:
-            columns = coming
-            coming = tl.load(entries.columns + first + TILE + lanes, lanes + TILE < count, 0)
-        predicted = None if predictions is None else tl.load(predictions + first + lanes, valid, 0.0)
-        y = gather(fixed, columns, valid, down, form)
-        other = None if across is None else gather(fixed, columns, valid, across, form)
-        running = add_entries(running, (y, weights, targets), other, predicted, unit, fixed, form)
+    if form.ahead:
+        coming = tl.load(entries.columns + first + TILE + lanes, lanes + TILE < count, 0)
+        z, targets, other = _weigh_tile(
+            _read_tile(reading, lanes, None, across, predictions, form), unit, fixed, form
+        )
+        for done in range(TILE, count + TILE, TILE):
+            tile = _read_tile(
+                reading, done + lanes, coming if form.ahead == 2 else None, across, predictions, form
+            )
+            if form.ahead == 2:
+                coming = tl.load(
+                    entries.columns + first + TILE + done + lanes, lanes + done + TILE < count, 0
+                )
+            running = add_entries(running, z, targets, z if across is None else other, form)
+            z, targets, other = _weigh_tile(tile, unit, fixed, form)
+    else:
+        for done in range(0, count, TILE):
+            tile = _read_tile(reading, done + lanes, None, across, predictions, form)
+            z, targets, other = _weigh_tile(tile, unit, fixed, form)
+            running = add_entries(running, z, targets, other, form)
     return finish_sums(running, unit, fixed, down, form)
 
 

@@ -9,7 +9,22 @@ import triton.language as tl
 
 from tritonmf.kernels.rows.arguments import Entries, Fixed, Partials, Solved
 from tritonmf.kernels.rows.gathering import gram_units, load_span, sum_entries
-from tritonmf.kernels.rows.solving import load_opening, solve_gram
+from tritonmf.kernels.rows.solving import conjugate_gradients, load_opening, pull_with_border, solve_gram
+
+
+@triton.jit
+def _store_square(
+    partials: Partials,
+    slot: tl.tensor,
+    gram: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    form: tl.constexpr,
+) -> None:
+    """`down` and `across` are each element's two coordinates."""
+    SIZE: tl.constexpr = form.rank + form.biases
+    matrix = partials.grams + slot.to(tl.int64) * (SIZE * SIZE)
+    tl.store(matrix + down * SIZE + across, gram, (down < form.rank) & (across < form.rank))
 
 
 @triton.jit
@@ -19,10 +34,9 @@ def store_partial(
     sums_of_row: tl.tuple,
     count: tl.tensor,
     down: tl.tensor,
-    across: tl.tensor,
     form: tl.constexpr,
 ) -> None:
-    """Store the square `down` × `across` of (gram, right, sums, total), given in true units."""
+    """Store the coordinates `down` of (gram, right, sums, total), given in true units."""
     gram, right, sums, total = sums_of_row
     SIZE: tl.constexpr = form.rank + form.biases
     slot = slot.to(tl.int64)
@@ -32,19 +46,16 @@ def store_partial(
         scale = tl.maximum(tl.max(gram), corner if form.biases else 1e-30) / 32768
         tl.store(partials.scales + slot, scale)
         gram, sums, corner = gram * (1 / scale), sums / scale, corner / scale
-    matrix = partials.grams + slot * (SIZE * SIZE)
+    _store_square(partials, slot, gram, down[:, None], down[None, :], form)
     inside = down < form.rank
-    tl.store(
-        matrix + down[:, None] * SIZE + across[None, :], gram, inside[:, None] & (across < form.rank)[None, :]
-    )
-    if tl.min(across, 0) == 0:
-        tl.store(partials.right + slot * SIZE + down, right, inside)
-        if form.biases:
-            tl.store(matrix + form.rank * SIZE + down, sums, inside)
-            tl.store(matrix + down * SIZE + form.rank, sums, inside)
-            if tl.min(down, 0) == 0:
-                tl.store(matrix + (SIZE * SIZE - 1), corner)
-                tl.store(partials.right + slot * SIZE + form.rank, total)
+    tl.store(partials.right + slot * SIZE + down, right, inside)
+    if form.biases:
+        matrix = partials.grams + slot * (SIZE * SIZE)
+        tl.store(matrix + form.rank * SIZE + down, sums, inside)
+        tl.store(matrix + down * SIZE + form.rank, sums, inside)
+        if tl.min(down, 0) == 0:
+            tl.store(matrix + (SIZE * SIZE - 1), corner)
+            tl.store(partials.right + slot * SIZE + form.rank, total)
 
 
 @triton.jit
@@ -60,6 +71,8 @@ def write_partials(
 ) -> None:
     """One program for each BLOCK × BLOCK square of each span's Gram; those of a span run side by side.
 
+    A square below the diagonal is also written above it, where the programs have nothing to do.
+
     `slots` says which partial Gram each span writes. With None, they are in the spans' order.
     """
     BLOCKS: tl.constexpr = (form.rank + BLOCK - 1) // BLOCK
@@ -69,44 +82,45 @@ def write_partials(
     if slots is not None:
         slot = tl.load(slots + slot)
     row, _, count, _ = span
-    if BLOCKS == 1:
-        down = tl.arange(0, BLOCK)
-        across = down
+    first_down, first_across = program // BLOCKS % BLOCKS * BLOCK, program % BLOCKS * BLOCK
+    down, across = first_down + tl.arange(0, BLOCK), first_across + tl.arange(0, BLOCK)
+    units = gram_units(entries, fixed, row, down, form)
+    if BLOCKS == 1 or first_down == first_across:
         gram, right, sums, total = sum_entries(entries, fixed, span, down, None, None, form, TILE)
-    else:
-        down = program // BLOCKS % BLOCKS * BLOCK + tl.arange(0, BLOCK)
-        across = program % BLOCKS * BLOCK + tl.arange(0, BLOCK)
-        gram, right, sums, total = sum_entries(entries, fixed, span, down, across, None, form, TILE)
-    gram *= gram_units(entries, fixed, row, down, form)[:, None]
-    gram *= gram_units(entries, fixed, row, across, form)[None, :]
-    store_partial(partials, slot, (gram, right, sums, total), count, down, across, form)
+        gram = gram * units[:, None] * units[None, :]
+        store_partial(partials, slot, (gram, right, sums, total), count, down, form)
+    elif first_down > first_across:
+        square = sum_entries(entries, fixed, span, down, across, None, form, TILE)[0]
+        square = square * units[:, None] * gram_units(entries, fixed, row, across, form)[None, :]
+        _store_square(partials, slot, square, down[:, None], across[None, :], form)
+        _store_square(partials, slot, square, across[None, :], down[:, None], form)
 
 
 @triton.jit
-def sum_partials(partials: Partials, group: tl.tuple, form: tl.constexpr) -> tl.tuple:
-    """A row's (gram, right, sums, total)."""
+def _sum_borders(partials: Partials, group: tl.tuple, form: tl.constexpr) -> tl.tuple:
+    """A row's (right, sums, total)."""
     _, first, count, _ = group
     SIZE: tl.constexpr = form.rank + form.biases
     index = tl.arange(0, form.width)
-    inside = index < form.rank
-    gram = tl.full([form.width, form.width], 0.0, tl.float32)
     right = tl.full([form.width], 0.0, tl.float32)
     sums = tl.full([form.width], 0.0, tl.float32)
     total = tl.zeros([], tl.float32)
     for piece in range(count):
         slot = first + piece
-        scale = 1.0 if partials.scales is None else tl.load(partials.scales + slot)
-        matrix = partials.grams + slot * (SIZE * SIZE)
-        # Read transposed, which symmetry allows: each thread then sums along its own part of a row.
-        square = tl.load(
-            matrix + index[:, None] + index[None, :] * SIZE, inside[:, None] & inside[None, :], 0.0
-        )
-        gram += scale * square.to(tl.float32)
-        right += tl.load(partials.right + slot * SIZE + index, inside, 0.0)
+        right += tl.load(partials.right + slot * SIZE + index, index < form.rank, 0.0)
         if form.biases:
-            sums += scale * tl.load(matrix + form.rank * SIZE + index, inside, 0.0).to(tl.float32)
+            sums += _load_grams(partials, slot, form.rank * SIZE + index, index < form.rank, form)
             total += tl.load(partials.right + slot * SIZE + form.rank)
-    return gram, right, sums, total
+    return right, sums, total
+
+
+@triton.jit
+def _load_grams(
+    partials: Partials, slot: tl.tensor, places: tl.tensor, inside: tl.tensor, form: tl.constexpr
+) -> tl.tensor:
+    SIZE: tl.constexpr = form.rank + form.biases
+    scale = 1.0 if partials.scales is None else tl.load(partials.scales + slot)
+    return scale * tl.load(partials.grams + slot * (SIZE * SIZE) + places, inside, 0.0).to(tl.float32)
 
 
 @triton.jit
@@ -115,6 +129,49 @@ def solve_partials(
 ) -> None:
     """One program for each row, up to 128 factors."""
     group = load_span(groups, tl.program_id(0))
-    units = tl.full([form.width], 1.0, tl.float32)
     opening = load_opening(fixed, solved, group, form)
-    solve_gram(sum_partials(partials, group, form), units, opening, fixed, solved, group, form)
+    right, sums, total = _sum_borders(partials, group, form)
+    index = tl.arange(0, form.width)
+    # Read transposed, which symmetry allows: each thread then sums along its own part of a row.
+    places = index[:, None] + index[None, :] * (form.rank + form.biases)
+    inside = (index < form.rank)[:, None] & (index < form.rank)[None, :]
+    gram = tl.full([form.width, form.width], 0.0, tl.float32)
+    for piece in range(group[2]):
+        gram += _load_grams(partials, group[1] + piece, places, inside, form)
+    units = tl.full([form.width], 1.0, tl.float32)
+    solve_gram((gram, right, sums, total), units, opening, fixed, solved, group, form)
+
+
+@triton.jit
+def _pull_by_partials(
+    operands: tl.tuple, x: tl.tensor, bias: tl.tensor, TARGETS: tl.constexpr, form: tl.constexpr
+) -> tl.tuple:
+    partials, group, lanes, border = operands
+    TILE: tl.constexpr = lanes.shape[0]
+    index = tl.arange(0, form.width)
+    products = tl.full([TILE, form.width], 0.0, tl.float32)
+    for done in range(0, form.rank, TILE):
+        down = done + lanes
+        places = down[:, None] * (form.rank + form.biases) + index[None, :]
+        inside = (down < form.rank)[:, None] & (index < form.rank)[None, :]
+        shares = tl.gather(x, down, 0)[:, None]
+        for piece in range(group[2]):
+            products += shares * _load_grams(partials, group[1] + piece, places, inside, form)
+    return pull_with_border(tl.sum(products, 0), border, x, bias, TARGETS, form)
+
+
+@triton.jit
+def solve_stored(
+    groups: tl.tensor,
+    partials: Partials,
+    fixed: Fixed,
+    solved: Solved,
+    form: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """CG at ranks whose Gram no program can hold: each step reads the partial Grams, TILE rows at a time."""
+    group = load_span(groups, tl.program_id(0))
+    opening = load_opening(fixed, solved, group, form)
+    right, sums, total = _sum_borders(partials, group, form)
+    operands = partials, group, tl.arange(0, TILE), (right, sums, total, group[3])
+    conjugate_gradients(_pull_by_partials, operands, opening, fixed, solved, group, form)

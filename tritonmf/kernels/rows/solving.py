@@ -97,7 +97,7 @@ def _most_in_warp(count: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def load_opening(fixed: Fixed, solved: Solved, span: tl.tuple, form: tl.constexpr) -> tl.tuple:
-    """A row's (x, bias, base + λ_row, λ_bias). Read before its entries, they arrive while those are summed."""
+    """A row's (x, bias, base + λ_row, λ_bias). Read first, they arrive while its entries are summed."""
     row, coordinates = span[0], tl.arange(0, form.width)
     return (
         load_vector(solved.start + row * form.stride, coordinates, 0.0, form),
@@ -165,8 +165,8 @@ def conjugate_gradients(
         step, before = _ratio(error, curvature), error
         direction, bias_direction = descent + momentum * direction, bias_descent + momentum * bias_direction
         change, bias_change = pulled + momentum * change, bias_pulled + momentum * bias_change
-        x += step * direction
-        bias += step * bias_direction
+        x += fixed.relaxation * step * direction
+        bias += fixed.relaxation * step * bias_direction
         residual += step * change
         bias_residual += step * bias_change
     store_row(solved, row, x, bias, form)
@@ -234,12 +234,17 @@ def solve_exactly(
 
 
 @triton.jit
-def _pull_by_gram(
-    operands: tl.tuple, x: tl.tensor, bias: tl.tensor, TARGETS: tl.constexpr, form: tl.constexpr
+def pull_with_border(
+    product: tl.tensor,
+    border: tl.tuple,
+    x: tl.tensor,
+    bias: tl.tensor,
+    TARGETS: tl.constexpr,
+    form: tl.constexpr,
 ) -> tl.tuple:
-    gram, right, sums, total, units, length = operands
-    pulled = -units * tl.sum(gram * (units * x)[None, :], 1)
-    bias_pulled = tl.zeros([], tl.float32)
+    """A pull for `conjugate_gradients`, from G·x and the row's (right, sums, total, length)."""
+    right, sums, total, length = border
+    pulled, bias_pulled = -product, tl.zeros([], tl.float32)
     if form.biases:
         pulled -= sums * bias
         bias_pulled = -length * bias
@@ -247,6 +252,14 @@ def _pull_by_gram(
         pulled += right
         bias_pulled += total
     return pulled, bias_pulled, -sums * x
+
+
+@triton.jit
+def _pull_by_gram(
+    operands: tl.tuple, x: tl.tensor, bias: tl.tensor, TARGETS: tl.constexpr, form: tl.constexpr
+) -> tl.tuple:
+    gram, units, border = operands
+    return pull_with_border(units * tl.sum(gram * (units * x)[None, :], 1), border, x, bias, TARGETS, form)
 
 
 @triton.jit
@@ -263,9 +276,8 @@ def solve_gram(
     gram, right, sums, total = sums_of_row
     row, length = span[0], span[3]
     if form.steps:
-        conjugate_gradients(
-            _pull_by_gram, (gram, right, sums, total, units, length), opening, fixed, solved, span, form
-        )
+        operands = gram, units, (right, sums, total, length)
+        conjugate_gradients(_pull_by_gram, operands, opening, fixed, solved, span, form)
     else:
         diagonal, bias_penalty = opening[2], opening[3]
         gram = gram * units[:, None] * units[None, :]

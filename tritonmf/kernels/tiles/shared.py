@@ -18,6 +18,7 @@ from tritonmf.kernels.rows.gathering import (
     load_span,
     load_terms,
     root_unit,
+    weigh,
 )
 from tritonmf.kernels.rows.slabs import store_partial
 from tritonmf.kernels.rows.solving import load_opening, solve_gram
@@ -51,9 +52,8 @@ def _sum_tile(
             present, numbers = read_mask(masks + listed // STEP * HEIGHT + member, STEP)
             _columns, weights, targets = load_terms(entries, fixed, spans[member][1] + numbers, present, form)
             own = tl.where(present[:, None], y, tl.zeros_like(y))
-            next_sums += (
-                add_entries(sums[member], (own, weights, targets), None, None, units[member], fixed, form),
-            )
+            z, targets = weigh((own, weights, targets), units[member], fixed, form)
+            next_sums += (add_entries(sums[member], z, targets, z, form),)
         sums = next_sums
     return spans, units, sums
 
@@ -105,4 +105,4 @@ def write_shared(
         units = gram_units(entries, fixed, row, coordinates, form)
         gram = gram * units[:, None] * units[None, :]
         slot = tl.load(slots + program * HEIGHT + member)
-        store_partial(partials, slot, (gram, right, column, total), count, coordinates, coordinates, form)
+        store_partial(partials, slot, (gram, right, column, total), count, coordinates, form)
