@@ -1,4 +1,4 @@
-from tritonmf.cli import main
+from tritonmf.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

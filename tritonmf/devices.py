@@ -7,6 +7,8 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from tritonmf.startup import collector_paused
+
 if TYPE_CHECKING:
     import torch
 
@@ -41,7 +43,8 @@ def _obstacle(name: str) -> str | None:
     interpreting = os.environ.get("TRITON_INTERPRET") == "1"
     if name == "interpreter":
         return None if interpreting else "the process must start with TRITON_INTERPRET=1"
-    import torch
+    with collector_paused("torch"):
+        import torch
 
     found = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if int(name.partition(":")[2] or 0) >= found:
@@ -69,10 +72,12 @@ def claim_local_gpu(device: object, local_rank: int, processes: int) -> torch.de
 def training_backend(device: str) -> Backend:
     """The training backend of a resolved device."""
     if device == "cpu":
-        from tritonmf.cpu.backend import CpuBackend
+        with collector_paused("numba"):
+            from tritonmf.cpu.backend import CpuBackend
 
         return CpuBackend()
-    from tritonmf.kernels.backend import TritonBackend
+    with collector_paused("triton"):
+        from tritonmf.kernels.backend import TritonBackend
 
     return TritonBackend(device)
 
@@ -90,6 +95,7 @@ def scoring_backend(device: str) -> Scoring:
         from tritonmf.cpu.scoring import CpuScoring
 
         return CpuScoring()
-    from tritonmf.kernels.scoring import TritonScoring
+    with collector_paused("triton"):
+        from tritonmf.kernels.scoring import TritonScoring
 
     return TritonScoring(device)

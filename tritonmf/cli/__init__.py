@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import gc
 import io
 import os
 import sys
@@ -19,7 +18,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command and exit."""
     from tritonmf.cli.app import app
 
-    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A locale's own encoding cannot hold every id.
     try:
@@ -39,10 +37,26 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     sys.exit(status or 0)
 
 
-def _skip_last_collection() -> None:
-    """Searching torch's and Numba's objects for cycles takes half a second. Triton complains without it."""
-    if "triton" not in sys.modules:
-        gc.freeze()
+def program() -> None:
+    """`main` as the whole of a process, which then ends without taking its objects apart one by one.
+
+    For torch and Numba that takes half a second. Commands close their own files, and the threads and exit
+    handlers of their libraries still finish first: handlers run in reverse order, so this one is the last.
+    """
+    succeeded = False
+
+    @atexit.register
+    def leave() -> None:
+        if succeeded:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    try:
+        main()
+    except SystemExit as ending:
+        succeeded = ending.code == 0
+        raise
 
 
 def _fail(message: object, status: int) -> NoReturn:

@@ -11,10 +11,12 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 _OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 @cache
@@ -31,6 +33,12 @@ class _SourceKeyedCache(FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return super()._index_key(signature, codegen), _shared_source()
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import its whole compiler, in 0.3 s. Machine code needs only the runtime."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """An entry point: it releases the GIL and is cached on disk.
@@ -45,5 +53,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """A function that kernels call, inlined by LLVM."""
-    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
-    return numba.njit(**options)(function)
+    return numba.njit(**_HELPER_OPTIONS)(function)
+
+
+def uncounted_helper(function: Callable[..., Any]) -> Any:
+    """A helper that neither makes nor returns an array, and so need not count references to any.
+
+    Numba cannot drop those atomic counts from a function with several exits, and they take 5 ns a call.
+    """
+    return numba.njit(_nrt=False, **_HELPER_OPTIONS)(function)

@@ -59,17 +59,21 @@ def _pool(process: int) -> ThreadPoolExecutor:
 def run_chunks(work: Callable[[int], Result], count: int) -> list[Result]:
     """[work(0), …, work(count − 1)], taken in order by the calling thread and the pool.
 
-    After an error or Ctrl-C no further chunk starts, so keep each well under a second.
+    After an error or Ctrl-C no further chunk starts, so keep each well under a second. Of several chunks'
+    errors, the first chunk's is raised.
     """
     if count <= 1 or thread_count() == 1:
         return [work(chunk) for chunk in range(count)]
     results: list[Any] = [None] * count
+    errors: dict[int, Exception] = {}
     chunks = iter(range(count))
 
     def drain() -> None:
         try:
             for chunk in chunks:
                 results[chunk] = work(chunk)
+        except Exception as error:
+            errors[chunk] = error
         finally:
             for _ in chunks:
                 pass
@@ -78,9 +82,13 @@ def run_chunks(work: Callable[[int], Result], count: int) -> list[Result]:
     try:
         drain()
     finally:
-        errors = [future.exception() for future in futures if not future.cancel()]
-    for error in filter(None, errors):
-        raise error
+        for future in [future for future in futures if not future.cancel()]:
+            future.result()
+    if errors:
+        try:
+            raise errors[min(errors)]
+        finally:
+            errors.clear()  # Their tracebacks lead back here, and the cycle would keep large arrays alive.
     return results
 
 
@@ -97,10 +105,14 @@ class _BlasLimit:
         self.lock = threading.Lock()
         self.users = 0
         self.limits = ExitStack()
+        self.held: ThreadpoolController | None = None
 
     def __enter__(self) -> None:
         with self.lock:
-            self.limits.enter_context(_blas("scipy.linalg" in sys.modules).limit(limits=1))
+            libraries = _blas("scipy.linalg" in sys.modules)
+            if not self.users or libraries is not self.held:
+                self.limits.enter_context(libraries.limit(limits=1))
+                self.held = libraries
             self.users += 1
 
     def __exit__(self, *error: object) -> None:
@@ -113,6 +125,14 @@ class _BlasLimit:
 @cache
 def _blas_limit(process: int) -> _BlasLimit:
     return _BlasLimit()
+
+
+def load_scipy_blas() -> None:
+    """Import SciPy's BLAS, which Numba's matrix products call, and bring it under the limit in force."""
+    import scipy.linalg  # noqa: F401
+
+    with _blas_limit(os.getpid()):
+        pass
 
 
 @contextmanager

@@ -6,11 +6,13 @@ pyarrow is imported only when a column needs it, so that NumPy input and loaded 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
+
+from tritonmf.data.passes import PIECE, assembled, pieces_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -59,12 +61,39 @@ def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 def take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """`table[codes]` without widening all the codes to 64 bits at once."""
-    if 0 < len(codes) <= CHUNK:
+    if 0 < len(codes) <= PIECE:
         return table.take(codes)
-    result = np.empty(len(codes), table.dtype)
-    for part in chunks(len(codes)):
-        result[part] = table.take(codes[part])
-    return result
+    pieces = pieces_of(codes)
+    return assembled(pieces, table.dtype, lambda place, part: np.copyto(part, table.take(pieces[place])))
+
+
+def to_arrow(numbers: np.ndarray) -> pa.Array:
+    """An Arrow view of numbers.
+
+    `pa.array` imports pandas, which takes longer than reading a million entries, and so does any function of
+    Arrow's that is given a Python value or a NumPy array.
+    """
+    import pyarrow as pa
+
+    data = pa.py_buffer(np.ascontiguousarray(numbers).data)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, data])
+
+
+def binary_array(cells: Sequence[bytes]) -> pa.Array:
+    """An Arrow array of these bytes, made without pandas as in `to_arrow`."""
+    import pyarrow as pa
+
+    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
+    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers).cast(pa.binary())
+
+
+def first_empty(text: pa.Array) -> int | None:
+    """The position of the first empty string, if there is one."""
+    import pyarrow.compute as pc
+
+    lengths = pc.binary_length(text).to_numpy()
+    return None if lengths.all() else int(lengths.argmin())
 
 
 def is_tensor(thing: Any) -> bool:
@@ -93,7 +122,7 @@ def _arrow_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    column = _to_arrow(column)
+    column = _chunked(column)
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     if column.null_count:
@@ -105,7 +134,7 @@ def _arrow_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
     return column
 
 
-def _to_arrow(column: Any) -> pa.ChunkedArray:
+def _chunked(column: Any) -> pa.ChunkedArray:
     import pyarrow as pa
 
     if hasattr(column, "to_arrow"):

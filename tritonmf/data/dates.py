@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tritonmf.data.columns import EntryError, at_first_use, quoted
+from tritonmf.data.columns import EntryError, at_first_use, binary_array, quoted
 
 # A date, then perhaps a clock and a zone. The year comes last in the C library's spelling.
 PARTS = (
@@ -125,6 +125,7 @@ def is_date(text: str) -> bool:
     """Whether this is a date in some spelling, with or without a clock."""
     if not re.match(r"(?s)\s*\w+\W+\w+\W+\w.{0,40}$", text):
         return False
-    (parts,) = pc.extract_regex(pa.array([text.strip()]), PARTS).to_pylist()
+    cell = binary_array([text.strip().encode(errors="replace")]).view(pa.string())
+    (parts,) = pc.extract_regex(cell, PARTS).to_pylist()
     date = (parts["date"] + parts["year"]).replace("-", "/")
     return any(midnight(date, order) is not None for order in (True, False))

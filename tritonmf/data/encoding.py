@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritonmf.cpu.threads import run_chunks
-from tritonmf.data.columns import EntryError, as_column, chunks, is_text, take
+from tritonmf.data.columns import EntryError, as_column, at_first_use, first_empty, is_text, take, to_arrow
+from tritonmf.data.passes import assembled, converted, extremes, pieces_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 # The one way in which an integer is written: no plus, no leading zero, no "-0".
 INTEGER = r"^(0|-?[1-9][0-9]{0,19})$"
 MOST_IDS = 2**31 - 1
+# So many entries at the start of a piece tell whether its ids come in runs.
+PROBE = 1 << 10
 
 
 def encode(column: Any, name: str) -> tuple[np.ndarray | pa.Array, np.ndarray]:
@@ -46,85 +49,98 @@ def _integers(column: np.ndarray, name: str) -> np.ndarray:
 def _encode_integers(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(column) == 0:
         return np.empty(0, np.int64), np.empty(0, np.int32)
-    return encode_pieces([column[part] for part in chunks(len(column))], column)
+    return encode_pieces(pieces_of(column), column)
 
 
 def encode_pieces(pieces: list[np.ndarray], whole: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """`encode` for integers in pieces. If they are parts of `whole`, that may serve as the codes."""
-    low, high = min(int(piece.min()) for piece in pieces), max(int(piece.max()) for piece in pieces)
-    starts = np.cumsum([0, *map(len, pieces)]).tolist()
+    low, high = extremes(pieces)
+    count = sum(map(len, pieces))
     # A table over the range is several times quicker than hashing. At 5 bytes a slot, a large one stays
     # within 2.5 bytes an entry.
-    slots = min(max(starts[-1] // 2, min(16 * starts[-1], 1 << 24), 1 << 12), MOST_IDS)
+    slots = min(max(count // 2, min(16 * count, 1 << 24), 1 << 12), MOST_IDS)
     if high >= 2**63 or high - low >= slots:
-        return _encode_by_hash(np.concatenate(pieces) if whole is None else whole)
+        from tritonmf.data import hashing
 
-    def slots_of(place: int) -> np.ndarray:
-        return np.subtract(pieces[place], low, dtype=np.int64, casting="unsafe")
-
-    def mark(place: int) -> None:
-        present[slots_of(place)] = True
-
-    def look_up(place: int) -> None:
-        table.take(slots_of(place), out=codes[starts[place] : starts[place + 1]], mode="clip")
-
-    present = np.zeros(high - low + 1, bool)
-    run_chunks(mark, len(pieces))
-    distinct = np.flatnonzero(present) + low
-    if whole is not None and low == 0 and len(distinct) == len(present):
-        return distinct, np.ascontiguousarray(whole, np.int32)
+        return hashing.encode_integers(pieces, np.uint64 if high >= 2**63 else np.int64)
+    # A few more slots spare each entry a subtraction.
+    origin = 0 if 0 <= low <= high // 8 and high < slots else low
+    present = np.zeros(high - origin + 1, bool)
+    run_chunks(lambda place: _mark(present, _slots(_run_heads(pieces[place]), origin)), len(pieces))
+    distinct = np.flatnonzero(present) + origin
+    gapless = len(distinct) == high - low + 1
+    if gapless and low == 0 and whole is not None:
+        return distinct, converted(whole, np.int32)
     table = np.cumsum(present, dtype=np.int32)
     table -= 1
-    codes = np.empty(starts[-1], np.int32)
-    run_chunks(look_up, len(pieces))
-    return distinct, codes
+
+    def look_up(place: int, codes: np.ndarray) -> None:
+        if gapless:
+            np.subtract(pieces[place], low, out=codes, dtype=np.int64, casting="unsafe")
+        else:
+            table.take(_slots(pieces[place], origin), out=codes, mode="clip")
+
+    return distinct, assembled(pieces, np.int32, look_up)
 
 
-def _encode_by_hash(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    import pyarrow as pa
+def _slots(piece: np.ndarray, origin: int) -> np.ndarray:
+    if origin == 0:
+        return piece.astype(np.int64, copy=False)
+    return np.subtract(piece, origin, dtype=np.int64, casting="unsafe")
 
-    encoded = pa.array(column).dictionary_encode()
-    distinct, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
-    codes = take(rank.astype(np.int32), encoded.indices.to_numpy())
-    del encoded
-    pa.default_memory_pool().release_unused()
-    return distinct.astype(np.uint64 if int(distinct[-1]) >= 2**63 else np.int64), codes
+
+def _run_heads(piece: np.ndarray) -> np.ndarray:
+    """Elements with the same ids as the piece: far fewer, if the entries are grouped by this column."""
+    if len(piece) <= PROBE or np.count_nonzero(piece[1 : PROBE + 1] != piece[:PROBE]) > PROBE // 8:
+        return piece
+    return np.append(piece[:-1][piece[1:] != piece[:-1]], piece[-1:])
+
+
+def _mark(present: np.ndarray, slots: np.ndarray) -> None:
+    # Only new ids are written, since cores that write to one cache line take turns at it.
+    present[slots[~present.take(slots, mode="clip")]] = True
 
 
 def _encode_arrow(column: pa.ChunkedArray, name: str) -> tuple[np.ndarray | pa.Array, np.ndarray]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if not pa.types.is_dictionary(column.type):
-        column = _plain_ids(column, name).dictionary_encode()
-    elif pa.types.is_string_view(column.type.value_type):
+    from tritonmf.data import hashing
+
+    if pa.types.is_dictionary(column.type):
+        return _encode_categories(column, name)
+    distinct, codes = hashing.merged(hashing.batches_of(_text_ids(column, name)))
+    with at_first_use(codes):
+        if (blank := first_empty(pc.utf8_trim_whitespace(distinct))) is not None:
+            raise EntryError(f"the {name} is empty.", blank)
+    return distinct, codes
+
+
+def _encode_categories(column: pa.ChunkedArray, name: str) -> tuple[np.ndarray | pa.Array, np.ndarray]:
+    import pyarrow as pa
+
+    if pa.types.is_string_view(column.type.value_type):
         column = column.cast(pa.dictionary(pa.int32(), pa.large_string()))
     encoded = column.combine_chunks()
     # A categorical column may list categories that no entry has.
     used, codes = _encode_integers(encoded.indices.to_numpy())
-    categories = _plain_ids(encoded.dictionary.take(used), name)
-    if not is_text(categories):
-        distinct, rank = encode(categories, name)
-        return distinct, take(rank, codes)
-    blank = pc.fill_null(pc.equal(pc.utf8_trim_whitespace(categories), ""), True)
-    if pc.any(blank).as_py():
-        raise EntryError(f"the {name} is empty.", take(blank.to_numpy(zero_copy_only=False), codes).argmax())
-    rank = pc.rank(categories, tiebreaker="dense").to_numpy().astype(np.int32) - 1
-    return categories.take(np.unique(rank, return_index=True)[1]), take(rank, codes)
+    with at_first_use(codes):
+        distinct, rank = encode(encoded.dictionary.take(to_arrow(used)), name)
+    return distinct, take(rank, codes)
 
 
-def _plain_ids(column: Any, name: str) -> Any:
-    """An Arrow array of ids as numbers or as large strings, whichever type a database gave them."""
+def _text_ids(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Ids that are not numbers as strings, whichever type a database gave them."""
     import pyarrow as pa
 
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if is_text(column):
         return column
     if str(kind) == "extension<arrow.uuid>":
-        return _uuid_text(column)
+        return pa.chunked_array([[str(each) for each in column.to_pylist()]], pa.large_string())
     if pa.types.is_decimal(kind) and kind.scale == 0:
         return column.cast(pa.large_string())
-    if is_text(column) or kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
+    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()):
         try:
             return column.cast(pa.large_string())
         except pa.ArrowInvalid:
@@ -132,19 +148,12 @@ def _plain_ids(column: Any, name: str) -> Any:
     raise TypeError(f"The {name}s must be strings or integers, not {kind}.")
 
 
-def _uuid_text(column: Any) -> Any:
-    import pyarrow as pa
-
-    text = pa.array([str(each) for each in column.to_pylist()], pa.large_string())
-    return pa.chunked_array([text]) if isinstance(column, pa.ChunkedArray) else text
-
-
 def integers_as_written(text: pa.Array) -> np.ndarray | None:
     """The integers that these strings spell, or None unless every one reads back the same."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    if pc.all(pc.match_substring_regex(text, INTEGER)).as_py():
+    if all(pc.all(pc.match_substring_regex(part, INTEGER)).as_py() for part in (text[:1], text)):
         for kind in (pa.int64(), pa.uint64()):
             try:
                 return text.cast(kind).to_numpy()

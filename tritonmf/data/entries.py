@@ -8,6 +8,7 @@ import numpy as np
 
 from tritonmf.data.columns import EntryError
 from tritonmf.data.ids import Ids
+from tritonmf.data.passes import all_below, rows_of
 from tritonmf.data.times import as_times
 from tritonmf.data.values import as_values
 
@@ -49,9 +50,27 @@ def from_scipy(matrix: Any) -> Entries:
         raise ValueError(
             f"A sparse matrix must have two dimensions, not {matrix.ndim}. Take one row as matrix[[row]]."
         )
+    if matrix.format in ("csr", "csc"):
+        return _from_compressed(matrix)
     listed = matrix.tocoo(copy=False)
     found = from_coordinates(listed.shape, listed.row, listed.col, listed.data)
     return _without_padding(found, getattr(matrix, "blocksize", (1, 1)))
+
+
+def _from_compressed(matrix: Any) -> Entries:
+    """What `tocoo` would list, which expands and checks the indices on one core."""
+    by_row = 1 if matrix.format == "csr" else -1
+    offsets, (outer_count, inner_count) = matrix.indptr, matrix.shape[::by_row]
+    inner, stored = matrix.indices[: offsets[-1]], matrix.data[: offsets[-1]]
+    if not (
+        (len(offsets), offsets[0]) == (outer_count + 1, 0)
+        and len(inner) == len(stored) == offsets[-1]
+        and (offsets[1:] >= offsets[:-1]).all()
+        and all_below(inner, inner_count)
+    ):
+        raise ValueError(f"The sparse matrix is damaged: its indices do not fit its shape, {matrix.shape}.")
+    rows, columns = (rows_of(offsets), inner)[::by_row]
+    return from_coordinates(matrix.shape, rows, columns, stored)
 
 
 def from_torch(tensor: Any) -> Entries:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritonmf.data import encoding
-from tritonmf.data.columns import EntryError, is_tensor, read_only, spelling, take
+from tritonmf.data.columns import EntryError, is_tensor, read_only, spelling, take, to_arrow
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,7 +37,12 @@ class Ids(ABC):
     def encode(column: Any, name: str = "id") -> tuple[Ids, np.ndarray]:
         """A column's distinct ids, sorted, and each entry's position in them as int32."""
         distinct, codes = encoding.encode(column, name)
-        return _wrap(distinct, None), codes
+        return Ids.ascending(distinct), codes
+
+    @staticmethod
+    def ascending(distinct: np.ndarray | pa.Array) -> Ids:
+        """Ids that are known to be distinct and sorted: 64-bit integers, or Arrow's large strings."""
+        return _wrap(distinct, None)
 
     @staticmethod
     def range(count: int) -> Ids:
@@ -130,8 +135,9 @@ class Ids(ABC):
         """The ids at these distinct positions, in that order."""
         ranks = positions if self._order is None else np.argsort(self._order)[positions]
         order = None if np.all(ranks[1:] > ranks[:-1]) else np.argsort(ranks).astype(np.int32)
-        chosen = self.array[positions] if isinstance(self, _IntegerIds) else self.to_arrow().take(positions)
-        return _wrap(chosen, order)
+        if isinstance(self, _IntegerIds):
+            return _wrap(self.array[positions], order)
+        return _wrap(self.to_arrow().take(to_arrow(positions)), order)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ids.from_arrays, (self.to_arrays(),)
@@ -164,7 +170,8 @@ class Ids(ABC):
         import pyarrow.compute as pc
 
         theirs, ours = (ids.to_arrow().cast(pa.large_string()) for ids in (other, self))
-        return pc.index_in(theirs, ours).fill_null(-1).to_numpy().astype(np.int64)
+        (unknown,) = to_arrow(np.array([-1], np.int32))
+        return pc.index_in(theirs, ours).fill_null(unknown).to_numpy().astype(np.int64)
 
 
 class _IntegerIds(Ids):
@@ -183,9 +190,7 @@ class _IntegerIds(Ids):
         return take(self._numbers, np.asarray(positions))
 
     def to_arrow(self) -> pa.Array:
-        import pyarrow as pa
-
-        return pa.array(self._numbers)
+        return to_arrow(self._numbers)
 
     @cached_property
     def _ascending(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from tritonmf.data import entries, frames, splits
 from tritonmf.data.columns import is_tensor, read_only
 from tritonmf.data.entries import Entries
 from tritonmf.data.ids import Ids
+from tritonmf.data.passes import all_below, converted
 from tritonmf.data.readers.options import Options
 from tritonmf.data.roles import Choice
 from tritonmf.data.times import as_times
@@ -42,8 +43,8 @@ class Interactions:
             raise ValueError(f"The columns must have the same length, but there are {listed}.")
         self.user_index = parts.user_index
         self.item_index = parts.item_index
-        self.user_codes = read_only(parts.user_codes, np.int32)
-        self.item_codes = read_only(parts.item_codes, np.int32)
+        self.user_codes = read_only(converted(parts.user_codes, np.int32))
+        self.item_codes = read_only(converted(parts.item_codes, np.int32))
         self.values = None if parts.values is None else read_only(parts.values)
         self.times = None if parts.times is None else read_only(parts.times)
         self.source = parts.source
@@ -66,8 +67,9 @@ class Interactions:
         times: Any = None,
     ) -> Interactions:
         """Interactions from positions in given ids. Ids without entries are kept."""
+        user_codes, item_codes = np.asarray(user_codes), np.asarray(item_codes)
         for side, index, codes in (("user", user_index, user_codes), ("item", item_index, item_codes)):
-            if len(codes) and not 0 <= np.min(codes) <= np.max(codes) < len(index):
+            if not all_below(codes, len(index)):
                 raise ValueError(f"The {side} codes must be positions among the {len(index):,} {side} ids.")
         values = None if values is None else as_values(values)
         times = None if times is None else as_times(times)

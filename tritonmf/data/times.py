@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tritonmf.data.columns import EntryError, as_column, at_first_use, is_text, read_only, take
+from tritonmf.data.passes import converted, extremes, pieces_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -28,11 +30,12 @@ def as_times(column: Any, dayfirst: bool | None = None, decimal: str | None = No
         times = _seconds(times)
     if times.dtype.kind not in "iuf":
         raise TypeError(f"The times must be numbers or dates, not {times.dtype}.")
-    if times.dtype.kind == "f" and not (finite := np.isfinite(times)).all():
-        raise EntryError("the time is missing or not finite.", finite.argmin())
-    small = len(times) == 0 or -(2**63) <= int(times.min()) <= int(times.max()) < 2**63
-    whole = times.dtype.kind != "f" or np.array_equal(times, np.floor(times))
-    return read_only(times, np.int64 if small and whole else np.float64)
+    earliest, latest = extremes(pieces_of(times)) if len(times) else (0, 0)
+    if not (math.isfinite(earliest) and math.isfinite(latest)):
+        raise EntryError("the time is missing or not finite.", np.isfinite(times).argmin())
+    small = -(2**63) <= earliest <= latest < 2**63
+    whole = times.dtype.kind != "f" or all((piece == np.floor(piece)).all() for piece in pieces_of(times))
+    return read_only(converted(times, np.int64 if small and whole else np.float64))
 
 
 def _seconds(moments: np.ndarray) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tritonmf.data.columns import EntryError, as_column, is_text, read_only
+from tritonmf.data.passes import converted, extremes, pieces_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,9 +21,8 @@ def as_values(column: Any, decimal: str | None = None) -> np.ndarray:
         numbers = _arrow_numbers(numbers, decimal)
     if numbers.dtype.kind not in "biuf":
         raise TypeError(f"The values must be real numbers, not {numbers.dtype}.")
-    with np.errstate(over="ignore"):
-        values = read_only(numbers, np.float32)
-    if len(values) and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+    values = read_only(converted(numbers, np.float32))
+    if len(values) and not all(map(math.isfinite, extremes(pieces_of(values)))):
         position = int(np.isfinite(values).argmin())
         number = numbers[position]
         cause = "is too large for float32" if np.isfinite(number) else "is not a finite number"

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from tritonmf.data import encoding
-from tritonmf.data.columns import EntryError, take
+from tritonmf.data import encoding, hashing
+from tritonmf.data.columns import EntryError, take, to_arrow
 from tritonmf.data.ids import Ids
+from tritonmf.data.passes import concatenated
 from tritonmf.data.times import as_times
 
 # One block of a column: numbers where it could be converted on its own, and strings otherwise.
 Piece: TypeAlias = np.ndarray | pa.Array
 
-# Strings wait until there are this many, or four times the known ids, before they are turned into codes.
+# Strings wait until there are this many, or four times the last batch's ids, before they are hashed.
 FEWEST_WAITING = 1 << 21
 
 
@@ -56,12 +57,12 @@ def plain_integers(text: pa.Array) -> np.ndarray | None:
 
 def joined(pieces: list[np.ndarray]) -> np.ndarray:
     """The pieces end to end. The list is emptied, and their memory goes back to the system."""
-    whole = np.concatenate(pieces)
+    whole = concatenated(pieces, np.result_type(*{piece.dtype for piece in pieces}))
     _release(pieces)
     return whole
 
 
-def _release(pieces: list[np.ndarray]) -> None:
+def _release(pieces: list[Any]) -> None:
     pieces.clear()
     pa.default_memory_pool().release_unused()
 
@@ -72,38 +73,40 @@ class IdColumn:
     def __init__(self) -> None:
         self.waiting: list[Piece] = []
         self.waiting_strings = 0
-        self.known = pa.array([], pa.large_string())
-        self.codes: list[np.ndarray] = []
+        self.batches: list[hashing.Batch] = []
 
     def add(self, piece: Piece) -> None:
         self.waiting.append(piece)
         self.waiting_strings += 0 if isinstance(piece, np.ndarray) else len(piece)
 
     def catch_up(self) -> None:
-        """Turn the waiting strings into codes, if there are enough to pay for hashing the known ids again."""
-        if self.waiting_strings > max(FEWEST_WAITING, 4 * len(self.known)):
-            self._encode_waiting()
+        """Hash the waiting strings, if there are so many that their distinct ids take far less room."""
+        known = len(self.batches[-1].distinct) if self.batches else 0
+        if self.waiting_strings > max(FEWEST_WAITING, 4 * known):
+            self._hash_waiting()
 
-    def _encode_waiting(self) -> None:
-        # A dictionary is in order of first appearance, so with the known ids in front they keep their codes.
-        strings = [pa.array(piece) if isinstance(piece, np.ndarray) else piece for piece in self.waiting]
-        column = pa.chunked_array([self.known, *(piece.cast(pa.large_string()) for piece in strings)])
-        chunks = column.dictionary_encode().chunks
-        self.codes += [chunk.indices.to_numpy() for chunk in chunks[len(chunks) - len(strings) :]]
-        self.known = chunks[-1].dictionary
+    def _hash_waiting(self) -> None:
+        strings = [
+            to_arrow(piece).cast(pa.string()) if isinstance(piece, np.ndarray) else piece
+            for piece in self.waiting
+        ]
+        self.batches += hashing.batches_of(pa.chunked_array(strings))
         self.waiting, self.waiting_strings = [], 0
 
     def finish(self) -> tuple[Ids, np.ndarray]:
         """The ids and the codes of all that was added."""
-        if not self.codes and not self.waiting_strings:
+        if not self.batches and not self.waiting_strings:
             distinct, codes = encoding.encode_pieces(self.waiting)
             _release(self.waiting)
-            return Ids.of(distinct), codes
+            return Ids.ascending(distinct), codes
         if self.waiting:
-            self._encode_waiting()
-        numbers = encoding.integers_as_written(self.known)
-        ids, rank = Ids.encode(self.known if numbers is None else numbers)
-        return ids, take(rank, joined(self.codes))
+            self._hash_waiting()
+        text, codes = hashing.merged(self.batches)
+        _release(self.batches)
+        if (numbers := encoding.integers_as_written(text)) is None:
+            return Ids.ascending(text), codes
+        ids, rank = Ids.encode(numbers)
+        return ids, take(rank, codes)
 
 
 def finish_times(pieces: list[Piece], dayfirst: bool | None, decimal: str | None) -> np.ndarray:

@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
+import numpy as np
 import pyarrow.compute as pc
 
+from tritonmf.data.columns import binary_array
 from tritonmf.data.readers.files import Block, LineError
 
 # Stands in for a separator of several bytes, since Arrow takes only one.
@@ -44,7 +45,7 @@ class Dialect:
         end = rf"\x{ord(self.delimiter):02x}\r\n"
         pad = "" if self.separator == " " else " *"
         well_formed = rf'^(("([^"]|"")*"|{pad}([^" {end}][^{end}]*)?)[{end}])*$'
-        if pc.match_substring_regex(pa.scalar(text), well_formed).as_py():
+        if pc.match_substring_regex(binary_array([text]), well_formed)[0].as_py():
             return text
         field = rf'(?<![^{end}]){pad}(?:("(?:[^"]++|"")*+"){pad}(?=[{end}])|("[^{end}]*))'
         return re.sub(field.encode(), lambda match: match[1] or b'"%s"' % match[2].replace(b'"', b'""'), text)
@@ -73,6 +74,15 @@ def _single_spaces(text: bytes) -> bytes:
         text = re.sub(rb'("[^"\n]*")|[ \t]+', lambda match: match[1] or b" ", text)
     else:
         text = text.replace(b"\t", b" ")
+        if not _has_spare_spaces(text):
+            return text
         while b"  " in text:
             text = text.replace(b"  ", b" ")
     return text.replace(b"\n ", b"\n").replace(b" \r", b"\r").replace(b" \n", b"\n").removeprefix(b" ")
+
+
+def _has_spare_spaces(text: bytes) -> bool:
+    """Whether a space begins or ends a line or follows another. A search of the bytes is far slower."""
+    characters = np.frombuffer(text, np.uint8)
+    spaces, blanks = characters == ord(" "), characters <= ord(" ")
+    return bool(spaces[:1].any() or (spaces[1:] & blanks[:-1]).any() or (spaces[:-1] & blanks[1:]).any())

@@ -21,6 +21,7 @@ import pyarrow as pa
 
 # Parsed as one task. Larger blocks fall out of the cache and share a small file among fewer threads.
 BLOCK_BYTES = 1 << 20
+HEAD_BYTES = 1 << 14
 # How far a block's end moves back to get out of a quoted field that spans lines.
 MOST_LINES_IN_FIELD = 1000
 
@@ -52,6 +53,13 @@ class Block:
     # The file's name, where a folder is read.
     origin: str = ""
 
+    def head(self) -> Block:
+        """The first few hundred records."""
+        start = self.text[:HEAD_BYTES]
+        end = _last_record_end(start)
+        whole = end > 0 and start.count(b'"', 0, end) % 2 == 0 and start[end - 1 : end] == b"\n"
+        return Block(start[:end], self.first_line, self.origin) if whole else self
+
     def after(self, lines: int) -> Block:
         """This block without the lines of the file up to that number."""
         skipped = lines + 1 - self.first_line
@@ -67,6 +75,7 @@ class File:
         self.path = path
         # A pipe gives its bytes only once.
         self._held = None if path.is_file() else path.read_bytes()
+        self.size = path.stat().st_size if self._held is None else len(self._held)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -108,7 +117,7 @@ class File:
             if text:
                 text = _line_feeds(text)
                 yield Block(text, line)
-                line += _count(text, "\n")
+                line += count_of(text, "\n")
         if rest.strip(b"\x1a"):
             yield Block(_line_feeds(rest.rstrip(b"\x1a") + b"\n"), line)
 
@@ -144,8 +153,8 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def _count(text: bytes, character: str) -> int:
-    # Several times quicker than bytes.count, and it lets other threads run.
+def count_of(text: bytes, character: str) -> int:
+    """Several times quicker than `bytes.count`, and it lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
 
@@ -161,7 +170,7 @@ def _line_feeds(text: bytes) -> bytes:
 def _last_record_end(text: bytes) -> int:
     ending = b"\n" if b"\n" in text else b"\r"
     last = end = text.rfind(ending) + 1
-    quotes = _count(text[:end], '"') if b'"' in text else 0
+    quotes = count_of(text[:end], '"') if b'"' in text else 0
     for _ in range(MOST_LINES_IN_FIELD):
         if quotes % 2 == 0:
             return end or last

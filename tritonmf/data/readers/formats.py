@@ -50,7 +50,7 @@ def _read_file(file: File, options: Options) -> Entries:
         return netflix.read_netflix([file], options)
     if b"\0" in text or re.match(rb"""(?i)\s*((\[\s*)?\{\s*["']|<(\?xml|!doctype|html))""", text):
         raise ValueError(f"this is not {FORMATS}.")
-    return read_text(lambda: file.blocks(options.encoding), options)
+    return read_text(lambda: file.blocks(options.encoding), file.size, options)
 
 
 def _read_folder(folder: Path, options: Options) -> Entries:

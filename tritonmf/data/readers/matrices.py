@@ -3,22 +3,74 @@
 from __future__ import annotations
 
 import io
+import re
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import scipy.io
-import scipy.sparse
 
 from tritonmf.data import entries
 from tritonmf.data.entries import Entries
-from tritonmf.data.readers.files import File
+from tritonmf.data.ids import Ids
+from tritonmf.data.passes import all_below
+from tritonmf.data.readers.collecting import joined
+from tritonmf.data.readers.files import Block, File
 from tritonmf.data.readers.options import Options
+from tritonmf.data.readers.spreading import in_order, worth_scanning
+from tritonmf.startup import collector_paused
+
+# The header of a list of entries, up to the line that gives the rows, the columns and the entries.
+LISTED = re.compile(
+    rb"%%MatrixMarket matrix coordinate (real|integer|pattern) general\r?\n(?:%.*\n)*"
+    rb"(\d{1,9}) (\d{1,9}) (\d{1,18})\r?\n"
+)
 
 
 def read_matrix_market(file: File, options: Options) -> Entries:
     """The matrix that `scipy.io.mmread` gives. A dense file has an entry for every cell."""
     _refuse_table_options(options)
+    found = _scanned(file, options) if worth_scanning(file.size) else None
+    return _labelled(found or _entries(_read_by_scipy(file, options)), "Matrix Market", options)
+
+
+def _scanned(file: File, options: Options) -> Entries | None:
+    """The entries of a plain list. SciPy reads all else, and says what is wrong with a bad file."""
+    blocks = file.blocks(options.encoding)
+    first = next(blocks).text
+    if (header := LISTED.match(first)) is None:
+        return None
+    with collector_paused("numba"):
+        from tritonmf.data.readers.scanning import INTEGER, VALUE, Scanner
+
+    field, (users, items, count) = header[1], map(int, header.groups()[1:])
+    scanner = Scanner(b" ", (INTEGER, INTEGER, VALUE)[: 2 if field == b"pattern" else 3], field == b"real")
+
+    def scan(block: Block) -> dict[int, np.ndarray] | None:
+        numbers = scanner.scan(block.text)
+        for place, limit in enumerate((users, items)) if numbers else ():
+            numbers[place] -= 1
+            if not all_below(numbers[place], limit):
+                return None
+        return numbers
+
+    columns: list[list[np.ndarray]] = [[] for _ in scanner.kinds]
+    for numbers in in_order(scan, chain([Block(first[header.end() :], 1)], blocks)):
+        if numbers is None:
+            return None
+        for place, column in enumerate(columns):
+            column.append(numbers.pop(place))
+    if sum(map(len, columns[0])) != count:
+        return None
+    rows, columns_of_entries, *stored = map(joined, columns)
+    values = stored[0] if stored else np.ones(count, np.float32)
+    return Entries(Ids.range(users), Ids.range(items), rows, columns_of_entries, values)
+
+
+def _read_by_scipy(file: File, options: Options) -> Any:
+    import scipy.io
+    import scipy.sparse
+
     text = io.BytesIO()
     for block in file.blocks(options.encoding):
         text.write(block.text)
@@ -31,11 +83,13 @@ def read_matrix_market(file: File, options: Options) -> Entries:
         matrix = scipy.sparse.coo_array(
             (matrix.ravel(), np.indices(matrix.shape).reshape(2, -1)), matrix.shape
         )
-    return _entries(matrix, "Matrix Market", options)
+    return matrix
 
 
 def read_npz(file: File, options: Options) -> Entries:
     """The matrix that `scipy.sparse.save_npz` wrote."""
+    import scipy.sparse
+
     _refuse_table_options(options)
     with file.seekable() as stream:
         try:
@@ -47,7 +101,7 @@ def read_npz(file: File, options: Options) -> Entries:
     if hasattr(matrix, "check_format"):
         # SciPy trusts the offsets in a file, and its loops would follow bad ones out of bounds.
         matrix.check_format()
-    return _entries(matrix, "SciPy matrix", options)
+    return _labelled(_entries(matrix), "SciPy matrix", options)
 
 
 def _refuse_table_options(options: Options) -> None:
@@ -58,8 +112,12 @@ def _refuse_table_options(options: Options) -> None:
             )
 
 
-def _entries(matrix: Any, kind: str, options: Options) -> Entries:
+def _entries(matrix: Any) -> Entries:
     if matrix.dtype.kind == "c":
         raise ValueError("the values are complex, and only real ones can be factorized.")
-    found = entries.from_scipy(matrix)._replace(source=f"{kind}; user=row, item=column, from 0")
+    return entries.from_scipy(matrix)
+
+
+def _labelled(found: Entries, kind: str, options: Options) -> Entries:
+    found = found._replace(source=f"{kind}; user=row, item=column, from 0")
     return found._replace(values=None) if options.value is False else found

@@ -20,7 +20,7 @@ FILE_PATTERNS = ("mv_*.txt*", "combined_data_*.txt*")
 
 def read_netflix(files: list[File], options: Options) -> Entries:
     """Training files (user, rating, date), the qualifying set (user, date) or the probe (user)."""
-    return read_text(lambda: _blocks(files, options), options, _layout)
+    return read_text(lambda: _blocks(files, options), sum(file.size for file in files), options, _layout)
 
 
 def _blocks(files: list[File], options: Options) -> Iterator[Block]:

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from tritonmf.data import numerals
-from tritonmf.data.columns import EntryError, first_uncastable, quoted
+from tritonmf.data import numerals, roles
+from tritonmf.data.columns import EntryError, binary_array, first_empty, first_uncastable, quoted
 from tritonmf.data.readers.collecting import Piece, plain_integers, plain_words
 from tritonmf.data.readers.files import Block, LineError
-from tritonmf.data.readers.sniffing import Layout, is_comment
+from tritonmf.data.readers.sniffing import SEPARATORS, Layout, is_comment
 from tritonmf.data.times import regular_times
 from tritonmf.data.values import as_values
+from tritonmf.startup import collector_paused
+
+if TYPE_CHECKING:
+    from tritonmf.data.readers.scanning import Scanner
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,27 @@ class Parser:
 
     layout: Layout
     decimal: str | None
+    scanner: Scanner | None = None
+
+    def scanning(self, start: Block) -> Parser:
+        """This parser with the compiled scan in front, if the file starts with numbers alone."""
+        separator, used = self.layout.dialect.separator, self.layout.roles.positions()
+        pieces = self.parse(start.head())
+        spelled = any(isinstance(piece, pa.Array) for piece in pieces.values())
+        if spelled or separator not in SEPARATORS or len(self.layout.names) > self.layout.width:
+            return self
+        with collector_paused("numba"):
+            from tritonmf.data.readers.scanning import IGNORED, INTEGER, VALUE, Scanner
+
+        kinds = {place: VALUE if role == "value" else INTEGER for role, place in used.items()}
+        fields = tuple(kinds.get(place, IGNORED) for place in range(self.layout.width))
+        fractions = self.decimal == "." or (self.decimal is None and separator != ";")
+        return replace(self, scanner=Scanner(separator.encode(), fields, fractions))
 
     def parse(self, block: Block) -> dict[str, Piece]:
         """The piece for each role, or nothing if the block has no entries."""
+        if self.scanner is not None and (numbers := self.scanner.scan(block.text)) is not None:
+            return {role: numbers[place] for role, place in self.layout.roles.positions().items()}
         try:
             return self._converted(self._fields(block))
         except (pa.ArrowInvalid, EntryError):
@@ -41,6 +64,13 @@ class Parser:
 
     def evident_mark(self, block: Block) -> str | None:
         """The decimal mark that the values of this block prove, if any."""
+        separator = self.layout.dialect.separator
+        signs = b'."' if separator == "," else b".,"
+        if not any(sign in block.text for sign in signs):
+            return None
+        return self._mark_in(block.head()) or self._mark_in(block)
+
+    def _mark_in(self, block: Block) -> str | None:
         try:
             fields = self._fields(block)
         except (pa.ArrowInvalid, EntryError):
@@ -69,16 +99,21 @@ class Parser:
             csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
         )
         fields = {role: _whole(table[str(place)]) for role, place in used.items()}
-        if any(pc.any(pc.not_equal(table[place], b"")).as_py() for place in spare):
+        if any(pc.max(pc.binary_length(table[place])).as_py() for place in spare):
             raise EntryError("a field is under no column.", 0)
-        name = names[used["user"]].encode()
-        if (
-            name
-            and name in text
-            and pc.any(pc.is_in(fields["user"], pa.array([name, BOM_UTF8 + name]))).as_py()
-        ):
+        if self._may_repeat_header(text, fields["user"]):
             raise EntryError("the header may be repeated.", 0)
         return fields
+
+    def _may_repeat_header(self, text: bytes, users: pa.Array) -> bool:
+        names, value = self.layout.names, self.layout.roles.value
+        if value is not None and roles.is_usual(names[value]):
+            # That name is no number, so a repeated header would show when the values are read.
+            return False
+        name = names[self.layout.roles.user].encode()
+        return bool(
+            name and name in text and pc.any(pc.is_in(users, binary_array([name, BOM_UTF8 + name]))).as_py()
+        )
 
     def _entries(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         width = self.layout.width
@@ -94,7 +129,7 @@ class Parser:
     def _tidied_fields(self, block: Block) -> dict[str, pa.Array]:
         rows = [fields for _, fields in self._entries(block)]
         return {
-            role: pa.array([row[place].encode(errors="surrogateescape") for row in rows], pa.binary())
+            role: binary_array([row[place].encode(errors="surrogateescape") for row in rows])
             for role, place in self.layout.roles.positions().items()
         }
 
@@ -136,6 +171,6 @@ def _ids(column: pa.Array, role: str) -> Piece:
     if (words := plain_words(column)) is not None:
         return words
     text = pc.utf8_trim_whitespace(_decoded(column))
-    if (position := pc.index(text, "").as_py()) >= 0:
+    if (position := first_empty(text)) is not None:
         raise EntryError(f"the {role} id is empty.", position)
     return text

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 
-from tritonmf.cpu.threads import run_chunks, thread_count
+from tritonmf.cpu.threads import run_chunks
 from tritonmf.data.columns import EntryError
 from tritonmf.data.entries import Entries
 from tritonmf.data.readers.collecting import IdColumn, Piece, finish_times, joined
@@ -14,16 +15,16 @@ from tritonmf.data.readers.files import Block, LineError
 from tritonmf.data.readers.options import Options
 from tritonmf.data.readers.parsing import Parser
 from tritonmf.data.readers.sniffing import Layout, sniff
-
-BLOCKS_PER_THREAD = 32
+from tritonmf.data.readers.spreading import in_order, worth_scanning
 
 
 def read_text(
     open_blocks: Callable[[], Iterator[Block]],
+    size: int,
     options: Options,
     find_layout: Callable[[Block, Options], Layout] = sniff,
 ) -> Entries:
-    """The entries of a text. `open_blocks` is called a second time only to find the line of an error."""
+    """The entries of a file of `size` bytes. `open_blocks` is called again only to find an error's line."""
     blocks = open_blocks()
     first = next(blocks, Block(b"\n", 1))
     layout = find_layout(first, options)
@@ -31,13 +32,18 @@ def read_text(
     parser = Parser(layout, options.decimal)
     if options.decimal is None and layout.roles.value is not None:
         parser = Parser(layout, parser.evident_mark(first))
+    if worth_scanning(size):
+        with suppress(LineError):  # It is met again in its turn.
+            parser = parser.scanning(first)
 
     users, items = IdColumn(), IdColumn()
     values: list[Piece] = []
     times: list[Piece] = []
     destinations = {"user": users.add, "item": items.add, "value": values.append, "time": times.append}
     counts = []
-    for pieces in _parsed(parser, chain([first], blocks), [users.catch_up, items.catch_up]):
+    for pieces in in_order(
+        partial(_parsed, parser), chain([first], blocks), [users.catch_up, items.catch_up]
+    ):
         counts.append(len(pieces.get("user", ())))
         for role in list(pieces):
             destinations[role](pieces.pop(role))
@@ -55,35 +61,11 @@ def read_text(
     return Entries(user_index, item_index, user_codes, item_codes, all_values, all_times, layout.report)
 
 
-def _parsed(
-    parser: Parser, blocks: Iterator[Block], chores: list[Callable[[], None]]
-) -> Iterator[dict[str, Piece]]:
-    """Each block's pieces, in order. One thread reads or decompresses while the others parse.
-
-    The chores run once in each round, beside the parsing.
-    """
-    numbered = enumerate(blocks)
-    lock = threading.Lock()
-
-    def work(task: int) -> tuple[int, dict[str, Piece] | ValueError] | None:
-        if task < len(chores):
-            chores[task]()
-            return None
-        with lock:
-            number, block = next(numbered, (0, None))
-        if block is None:
-            return None
-        try:
-            return number, parser.parse(block)
-        except LineError as error:
-            # Kept for its turn, so that the first bad line is the one reported.
-            return number, _with_origin(error, block)
-
-    while results := dict(filter(None, run_chunks(work, BLOCKS_PER_THREAD * thread_count()))):
-        for _, result in sorted(results.items()):
-            if isinstance(result, ValueError):
-                raise result
-            yield result
+def _parsed(parser: Parser, block: Block) -> dict[str, Piece]:
+    try:
+        return parser.parse(block)
+    except LineError as error:
+        raise _with_origin(error, block) from None
 
 
 def _located(error: EntryError, parser: Parser, blocks: Iterator[Block], counts: list[int]) -> ValueError:

@@ -1,0 +1,185 @@
+"""A compiled scan for lines of plain numbers, which is what most large files of ratings hold.
+
+It gives up on a block at the first byte that it does not expect. The general parsers then read that block,
+and they alone report errors.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tritonmf.cpu.jit import kernel, uncounted_helper
+from tritonmf.cpu.simd import at, put
+from tritonmf.data.readers.files import count_of
+
+IGNORED, INTEGER, VALUE = range(3)
+TAB, LINE_FEED, RETURN, SPACE, QUOTE, PLUS, MINUS, POINT, ZERO, EXPONENT = b'\t\n\r "+-.0e'
+# Any integer of so many digits fits int64.
+MOST_DIGITS = 18
+MOST_POWER = 64
+POWERS = np.array([float(f"1e{power}") for power in range(-MOST_POWER, MOST_POWER + 1)])
+# Several times the relative error of a number that is scaled by one of those powers.
+SLACK = 2e-15
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """Scans lines whose fields are of these kinds. A separator of one space stands for any run of blanks."""
+
+    separator: bytes
+    kinds: tuple[int, ...]
+    # Whether a value may have a decimal point and an exponent.
+    fractions: bool
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.frombuffer(self.separator, np.uint8), np.frombuffer(bytes(self.kinds), np.uint8)
+
+    def scan(self, text: bytes) -> dict[int, np.ndarray] | None:
+        """The numbers of each field that is not ignored, by its position, or None if a line is not plain."""
+        if not text.endswith(b"\n"):
+            return None
+        lines = count_of(text, "\n")
+        integers = np.empty((self.kinds.count(INTEGER), lines), np.int64)
+        values = np.empty(lines * (VALUE in self.kinds), np.float32)
+        if not _scan(np.frombuffer(text, np.uint8), *self._arrays, self.fractions, POWERS, integers, values):
+            return None
+        places = [place for place, kind in enumerate(self.kinds) if kind == INTEGER]
+        fields = {
+            place: numbers.astype(np.int32 if numbers.max() < 2**31 else np.int64)
+            for place, numbers in zip(places, integers, strict=True)
+        }
+        if len(values):
+            fields[self.kinds.index(VALUE)] = values
+            if not np.isfinite(values).all():
+                return self._settled(fields, text)
+        return fields
+
+    def _settled(self, fields: dict[int, np.ndarray], text: bytes) -> dict[int, np.ndarray] | None:
+        """The fields, with the rare values that the scan could not round read by Python."""
+        place, lines = self.kinds.index(VALUE), text.split(b"\n")
+        values, separator = fields[place], None if self.separator == b" " else self.separator
+        with np.errstate(over="ignore"):
+            for line in np.flatnonzero(~np.isfinite(values)):
+                values[line] = float(lines[line].split(separator)[place])
+        return fields if np.isfinite(values).all() else None
+
+
+@uncounted_helper
+def _digits(text: np.ndarray, position: int, number: int) -> tuple[int, int]:
+    """The position past a run of digits, and `number` with those digits after its own."""
+    while True:
+        digit = np.uint8(at(text, position) - ZERO)
+        if digit > 9:
+            return position, number
+        number = number * 10 + np.int64(digit)
+        position += 1
+
+
+@uncounted_helper
+def _integer(text: np.ndarray, start: int) -> tuple[int, int]:
+    """The position past bare digits with no leading zero, or -1, and their number."""
+    position, number = _digits(text, start, 0)
+    length = position - start
+    plain = (length > 0) & (length <= MOST_DIGITS) & ((length == 1) | (at(text, start) != ZERO))
+    return position if plain else -1, number
+
+
+@uncounted_helper
+def _value(text: np.ndarray, start: int, fractions: bool, powers: np.ndarray) -> tuple[int, float]:
+    """The position past a number, or -1, and its float32. That is NaN where its rounding is in doubt."""
+    negative = at(text, start) == MINUS
+    start += negative
+    position, mantissa = _digits(text, start, 0)
+    length, power = position - start, 0
+    if length == 0:
+        return -1, 0.0
+    if fractions and at(text, position) == POINT:
+        position += 1
+        while np.uint8(at(text, position) - ZERO) <= 9:
+            if mantissa < 10 ** (MOST_DIGITS - 1):  # Later digits are within the slack.
+                mantissa = mantissa * 10 + (at(text, position) - ZERO)
+                power -= 1
+            position += 1
+    if fractions and at(text, position) | SPACE == EXPONENT:
+        sign = at(text, position + 1)
+        start = position + 1 + (sign == MINUS or sign == PLUS)  # noqa: SIM109  A tuple takes longer to compile.
+        position, exponent = _digits(text, start, 0)
+        if not 0 < position - start <= 3:
+            return -1, 0.0
+        power += -exponent if sign == MINUS else exponent
+    if length > MOST_DIGITS or abs(power) > MOST_POWER:
+        return position, np.nan
+    value = mantissa * at(powers, power + MOST_POWER)
+    # Scaling is not exact, but every number within the slack has the same float32 unless it is near a tie.
+    if (power != 0 or mantissa >> 53) and np.float32(value * (1 - SLACK)) != np.float32(value * (1 + SLACK)):
+        return position, np.nan
+    return position, -value if negative else value
+
+
+@uncounted_helper
+def _ignored(text: np.ndarray, start: int, separator: np.ndarray) -> int:
+    """The position past a field that has no quote or control character, or -1 if there is no such field."""
+    position = start
+    while (
+        at(text, position) >= SPACE and at(text, position) != QUOTE and at(text, position) != at(separator, 0)
+    ):
+        position += 1
+    return position if position > start else -1
+
+
+@uncounted_helper
+def _separator(text: np.ndarray, start: int, separator: np.ndarray) -> int:
+    """The position past the separator, or -1."""
+    position = start
+    if len(separator) == 1 and at(separator, 0) == SPACE:
+        while at(text, position) == SPACE or at(text, position) == TAB:
+            position += 1
+        return position if position > start else -1
+    for place in range(len(separator)):
+        if at(text, start + place) != at(separator, place):
+            return -1
+    return start + len(separator)
+
+
+@kernel
+def _scan(
+    text: np.ndarray,
+    separator: np.ndarray,
+    kinds: np.ndarray,
+    fractions: bool,
+    powers: np.ndarray,
+    integers: np.ndarray,
+    values: np.ndarray,
+) -> bool:
+    """Fill a column of `integers` and an element of `values` for each line. False if one is not plain.
+
+    No step passes a line feed, and the text ends in one, so nothing is read past its end.
+    """
+    position, lines = 0, integers.shape[1]
+    for line in range(lines):
+        target = line
+        for field in range(len(kinds)):
+            if field:
+                position = _separator(text, position, separator)
+                if position < 0:
+                    return False
+            if at(kinds, field) == INTEGER:
+                position, number = _integer(text, position)
+                put(integers, target, number)
+                target += lines
+            elif at(kinds, field) == VALUE:
+                position, value = _value(text, position, fractions, powers)
+                put(values, line, np.float32(value))
+            else:
+                position = _ignored(text, position, separator)
+            if position < 0:
+                return False
+        position += at(text, position) == RETURN
+        if at(text, position) != LINE_FEED:
+            return False
+        position += 1
+    return True
