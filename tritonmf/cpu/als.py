@@ -13,7 +13,7 @@ from tritonmf.configs.cpu_als import Config
 from tritonmf.cpu import conjugate, exact
 from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.simd import padded
-from tritonmf.cpu.threads import run_chunks
+from tritonmf.cpu.threads import load_scipy_blas, run_chunks
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import SUBSPACE_WIDTH, HalfStep, Unknowns
 
@@ -74,9 +74,12 @@ class Kernels:
         def exactly(first: int, last: int, longest: int) -> None:
             exact.solve_rows(rows, base, *solved, self.case.factors, self._block, first, last)
 
+        if self.case.method != "cg":
+            load_scipy_blas()
         _run(schedule, by_cg if self.case.method == "cg" else exactly)
 
     def accumulate_grams(self, schedule: Schedule, staged: HalfStep, grams: Tensor, right: Tensor) -> None:
+        load_scipy_blas()
         arguments = self._arrays(schedule, staged), grams.numpy(), right.numpy(), self.case.factors
         _run(schedule, lambda first, last, longest: exact.accumulate_grams(*arguments, first, last))
 

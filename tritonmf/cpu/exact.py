@@ -14,7 +14,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Numba calls SciPy's BLAS, which must be loaded before threads are limited.
 
 from tritonmf.cpu.jit import helper, kernel
 from tritonmf.cpu.simd import at, put

@@ -13,6 +13,7 @@ from tritonmf.data.events import DUPLICATES
 from tritonmf.models import arguments
 from tritonmf.models.fitted import FittedModel
 from tritonmf.models.plan import Record
+from tritonmf.startup import collector_paused
 
 if TYPE_CHECKING:
     from tritonmf.models.statistics import Statistics
@@ -97,7 +98,8 @@ class Model(FittedModel, ABC):
             group: A `torch.distributed` process group to divide the fit among. Each process passes the same
                 data and settings, works on its own shard, and gets the same whole model.
         """
-        from tritonmf.models.training import FitOptions, train
+        with collector_paused("torch"):
+            from tritonmf.models.training import FitOptions, train
 
         self._check()
         options = FitOptions(validation, metric, patience, warm_start, checkpoint, callback, progress, group)
