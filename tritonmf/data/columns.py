@@ -6,12 +6,13 @@ pyarrow is imported only when a column needs it, so that NumPy input and loaded 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 
+from tritonmf.data.arrow import to_numpy
 from tritonmf.data.passes import PIECE, assembled, pieces_of
 
 if TYPE_CHECKING:
@@ -67,32 +68,11 @@ def take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return assembled(pieces, table.dtype, lambda place, part: np.copyto(part, table.take(pieces[place])))
 
 
-def to_arrow(numbers: np.ndarray) -> pa.Array:
-    """An Arrow view of numbers.
-
-    `pa.array` imports pandas, which takes longer than reading a million entries, and so does any function of
-    Arrow's that is given a Python value or a NumPy array.
-    """
-    import pyarrow as pa
-
-    data = pa.py_buffer(np.ascontiguousarray(numbers).data)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, data])
-
-
-def binary_array(cells: Sequence[bytes]) -> pa.Array:
-    """An Arrow array of these bytes, made without pandas as in `to_arrow`."""
-    import pyarrow as pa
-
-    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
-    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers).cast(pa.binary())
-
-
 def first_empty(text: pa.Array) -> int | None:
     """The position of the first empty string, if there is one."""
     import pyarrow.compute as pc
 
-    lengths = pc.binary_length(text).to_numpy()
+    lengths = to_numpy(pc.binary_length(text))
     return None if lengths.all() else int(lengths.argmin())
 
 
@@ -130,7 +110,7 @@ def _arrow_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
     if len(column) == 0:
         return np.empty(0, np.int64)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():
-        return column.to_numpy()
+        return to_numpy(column)
     return column
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tritonmf.data.columns import EntryError, at_first_use, binary_array, quoted
+from tritonmf.data.arrow import binary_array, to_numpy
+from tritonmf.data.columns import EntryError, at_first_use, quoted
 
 # A date, then perhaps a clock and a zone. The year comes last in the C library's spelling.
 PARTS = (
@@ -42,7 +43,7 @@ def iso_moments(text: pa.Array) -> np.ndarray | None:
     ):
         try:
             text[:1].cast(kind)
-            return text.cast(kind).to_numpy()
+            return to_numpy(text.cast(kind))
         except pa.ArrowInvalid:
             continue
     return None
@@ -58,19 +59,19 @@ def moments(text: pa.Array, dayfirst: bool | None) -> np.ndarray:
     with at_first_use(encoded.indices):
         midnights = np.array(_midnights(encoded.dictionary.to_pylist(), dayfirst), np.int64)
     seconds = _seconds_of_day(parts, text)
-    return (midnights[encoded.indices] * 10**6 + np.round(seconds * 1e6).astype(np.int64)).view("M8[us]")
+    return (midnights[to_numpy(encoded.indices)] * 10**6 + np.round(seconds * 1e6).astype(np.int64)).view(
+        "M8[us]"
+    )
 
 
 def _seconds_of_day(parts: pa.StructArray, text: pa.Array) -> np.ndarray:
     def number(name: str) -> np.ndarray:
-        return (
-            pc.utf8_lpad(pc.replace_substring(parts.field(name), ",", "."), 1, "0")
-            .cast(pa.float64())
-            .to_numpy()
+        return to_numpy(
+            pc.utf8_lpad(pc.replace_substring(parts.field(name), ",", "."), 1, "0").cast(pa.float64())
         )
 
     def equals(name: str, letter: str) -> np.ndarray:
-        return pc.equal(pc.ascii_lower(parts.field(name)), letter).to_numpy(zero_copy_only=False)
+        return to_numpy(pc.equal(pc.ascii_lower(parts.field(name)), letter))
 
     hour, minute, second = number("hour"), number("minute"), number("second")
     twelve_hour = ~equals("half", "")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritonmf.cpu.threads import run_chunks
-from tritonmf.data.columns import EntryError, as_column, at_first_use, first_empty, is_text, take, to_arrow
+from tritonmf.data.arrow import to_arrow, to_numpy
+from tritonmf.data.columns import EntryError, as_column, at_first_use, first_empty, is_text, take
 from tritonmf.data.passes import assembled, converted, extremes, pieces_of
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def _encode_categories(column: pa.ChunkedArray, name: str) -> tuple[np.ndarray |
         column = column.cast(pa.dictionary(pa.int32(), pa.large_string()))
     encoded = column.combine_chunks()
     # A categorical column may list categories that no entry has.
-    used, codes = _encode_integers(encoded.indices.to_numpy())
+    used, codes = _encode_integers(to_numpy(encoded.indices))
     with at_first_use(codes):
         distinct, rank = encode(encoded.dictionary.take(to_arrow(used)), name)
     return distinct, take(rank, codes)
@@ -156,7 +157,7 @@ def integers_as_written(text: pa.Array) -> np.ndarray | None:
     if all(pc.all(pc.match_substring_regex(part, INTEGER)).as_py() for part in (text[:1], text)):
         for kind in (pa.int64(), pa.uint64()):
             try:
-                return text.cast(kind).to_numpy()
+                return to_numpy(text.cast(kind))
             except pa.ArrowInvalid:
                 continue
     return None

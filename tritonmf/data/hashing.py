@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tritonmf.cpu.threads import run_chunks, thread_count
-from tritonmf.data.columns import to_arrow
+from tritonmf.data.arrow import to_arrow, to_numpy
 from tritonmf.data.passes import assembled, pieces_of
 
 # In a smaller batch most ids are new, and the merge would hash them all again.
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
         if distinct.type == pa.string():
             # The merged ids may pass the 2 GB that short offsets reach.
             distinct = distinct.cast(pa.large_string())
-        return cls(distinct, [chunk.indices.to_numpy() for chunk in chunks])
+        return cls(distinct, [to_numpy(chunk.indices) for chunk in chunks])
 
 
 def batches_of(column: pa.ChunkedArray) -> list[Batch]:
@@ -46,7 +46,7 @@ def merged(batches: list[Batch]) -> tuple[pa.Array, np.ndarray]:
     union = Batch.of(pa.chunked_array([batch.distinct for batch in batches]))
     order = pc.array_sort_indices(union.distinct)
     rank = np.empty(len(order), np.int32)
-    rank[order.to_numpy()] = np.arange(len(order), dtype=np.int32)
+    rank[to_numpy(order)] = np.arange(len(order), dtype=np.int32)
     tables, pieces = [], []
     for batch, places in zip(batches, union.codes, strict=True):
         own = [piece for codes in batch.codes for piece in pieces_of(codes)]
@@ -62,6 +62,6 @@ def encode_integers(pieces: list[np.ndarray], dtype: type) -> tuple[np.ndarray, 
     distinct, codes = merged(
         batches_of(pa.chunked_array([to_arrow(piece.astype(common, copy=False)) for piece in pieces]))
     )
-    numbers: np.ndarray = distinct.to_numpy().astype(dtype)
+    numbers: np.ndarray = to_numpy(distinct).astype(dtype)
     pa.default_memory_pool().release_unused()
     return numbers, codes

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritonmf.data import encoding
-from tritonmf.data.columns import EntryError, is_tensor, read_only, spelling, take, to_arrow
+from tritonmf.data.arrow import to_arrow, to_numpy
+from tritonmf.data.columns import EntryError, is_tensor, read_only, spelling, take
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -128,8 +129,8 @@ class Ids(ABC):
             numbers = encoding.integers_as_written(text) if isinstance(self, _IntegerIds) else None
             return Ids.of(text if numbers is None else numbers)
         both = pa.concat_arrays([mine, theirs])
-        order = pc.array_sort_indices(both).to_numpy().astype(np.int32)
-        return _wrap(both.to_numpy() if isinstance(self, _IntegerIds) else both, order)
+        order = to_numpy(pc.array_sort_indices(both)).astype(np.int32)
+        return _wrap(to_numpy(both) if isinstance(self, _IntegerIds) else both, order)
 
     def subset(self, positions: np.ndarray) -> Ids:
         """The ids at these distinct positions, in that order."""
@@ -171,7 +172,7 @@ class Ids(ABC):
 
         theirs, ours = (ids.to_arrow().cast(pa.large_string()) for ids in (other, self))
         (unknown,) = to_arrow(np.array([-1], np.int32))
-        return pc.index_in(theirs, ours).fill_null(unknown).to_numpy().astype(np.int64)
+        return to_numpy(pc.index_in(theirs, ours).fill_null(unknown)).astype(np.int64)
 
 
 class _IntegerIds(Ids):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tritonmf.data.arrow import to_numpy
 from tritonmf.data.columns import EntryError, at_first_use, quoted, take
 
 SPACERS = " '’\u00a0\u202f"
@@ -29,7 +30,7 @@ def is_number(text: str) -> bool:
 
 
 def _fits(text: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
+    return to_numpy(pc.match_substring_regex(text, pattern))
 
 
 def evident_mark(text: pa.Array) -> str | None:
@@ -48,13 +49,13 @@ def numbers(text: pa.Array, name: str, mark: str | None = None, doubt_points: bo
     if mark == "." or (mark is None and not doubt_points):
         try:
             text[:1].cast(pa.float64())
-            return text.cast(pa.float64()).to_numpy()
+            return to_numpy(text.cast(pa.float64()))
         except pa.ArrowInvalid:
             pass
     encoded = text.dictionary_encode()
     with at_first_use(encoded.indices):
         distinct = _spelled_numbers(pc.utf8_trim_whitespace(encoded.dictionary), name, mark, doubt_points)
-    return take(distinct, encoded.indices.to_numpy())
+    return take(distinct, to_numpy(encoded.indices))
 
 
 def _spelled_numbers(text: pa.Array, name: str, mark: str | None, doubt_points: bool) -> np.ndarray:
@@ -69,7 +70,7 @@ def _spelled_numbers(text: pa.Array, name: str, mark: str | None, doubt_points: 
         advice = f" with the decimal mark {mark!r}. Set the mark with decimal=" if is_number(written) else ""
         raise EntryError(f"the {name} {quoted(written)} is not a number{advice}.", position)
     text = pc.replace_substring_regex(text, f"[{OTHER_MARK[mark]}{SPACERS}+]", "")
-    return pc.replace_substring(pc.replace_substring(text, mark, "."), "−", "-").cast(pa.float64()).to_numpy()
+    return to_numpy(pc.replace_substring(pc.replace_substring(text, mark, "."), "−", "-").cast(pa.float64()))
 
 
 def _refuse_ambiguity(text: pa.Array, name: str, doubt_points: bool) -> str:

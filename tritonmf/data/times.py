@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tritonmf.data.arrow import to_numpy
 from tritonmf.data.columns import EntryError, as_column, at_first_use, is_text, read_only, take
 from tritonmf.data.passes import converted, extremes, pieces_of
 
@@ -54,14 +55,14 @@ def _arrow_times(column: pa.ChunkedArray, dayfirst: bool | None, decimal: str | 
     if pa.types.is_dictionary(column.type):
         return as_times(column.cast(column.type.value_type), dayfirst, decimal)
     if pa.types.is_decimal(column.type):
-        return column.cast(pa.float64()).to_numpy()
+        return to_numpy(column.cast(pa.float64()))
     if not is_text(column):
-        return column.to_numpy()
+        return to_numpy(column) if pa.types.is_timestamp(column.type) else column.to_numpy()
     if (times := regular_times(column)) is not None:
         return times
     encoded = column.cast(pa.large_string()).dictionary_encode().combine_chunks()
     with at_first_use(encoded.indices):
-        return take(_spelled_times(encoded.dictionary, dayfirst, decimal), encoded.indices.to_numpy())
+        return take(_spelled_times(encoded.dictionary, dayfirst, decimal), to_numpy(encoded.indices))
 
 
 def regular_times(text: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
@@ -72,7 +73,7 @@ def regular_times(text: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
 
     try:
         text[:1].cast(pa.int64())
-        return text.cast(pa.int64()).to_numpy()
+        return to_numpy(text.cast(pa.int64()))
     except pa.ArrowInvalid:
         moments = iso_moments(text)
         return None if moments is None else _seconds(moments)

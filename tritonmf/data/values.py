@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tritonmf.data.arrow import to_numpy
 from tritonmf.data.columns import EntryError, as_column, is_text, read_only
 from tritonmf.data.passes import converted, extremes, pieces_of
 
@@ -38,7 +39,7 @@ def _arrow_numbers(column: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
     if pa.types.is_dictionary(column.type):
         return as_values(column.cast(column.type.value_type), decimal)
     if pa.types.is_decimal(column.type):
-        return column.cast(pa.float64()).to_numpy()
+        return to_numpy(column.cast(pa.float64()))
     if not is_text(column):
         raise TypeError(f"The values must be real numbers, not {column.type}.")
     return numerals.numbers(column.cast(pa.large_string()).combine_chunks(), "value", decimal)

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tritonmf.data import encoding, hashing
-from tritonmf.data.columns import EntryError, take, to_arrow
+from tritonmf.data.arrow import to_arrow, to_numpy
+from tritonmf.data.columns import EntryError, take
 from tritonmf.data.ids import Ids
 from tritonmf.data.passes import concatenated
 from tritonmf.data.times import as_times
@@ -50,7 +51,7 @@ def plain_integers(text: pa.Array) -> np.ndarray | None:
     if ((characters.take(offsets[:-1]) == ord("0")) & (lengths > 1)).any():
         return None
     try:
-        return text.cast(pa.int32() if lengths.max() < 10 else pa.int64()).to_numpy()
+        return to_numpy(text.cast(pa.int32() if lengths.max() < 10 else pa.int64()))
     except pa.ArrowInvalid:
         return None
 

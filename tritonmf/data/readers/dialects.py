@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from tritonmf.data.columns import binary_array
+from tritonmf.data.arrow import binary_array
 from tritonmf.data.readers.files import Block, LineError
 
 # Stands in for a separator of several bytes, since Arrow takes only one.

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from tritonmf.data import numerals, roles
-from tritonmf.data.columns import EntryError, binary_array, first_empty, first_uncastable, quoted
+from tritonmf.data.arrow import binary_array
+from tritonmf.data.columns import EntryError, first_empty, first_uncastable, quoted
 from tritonmf.data.readers.collecting import Piece, plain_integers, plain_words
 from tritonmf.data.readers.files import Block, LineError
 from tritonmf.data.readers.sniffing import SEPARATORS, Layout, is_comment
@@ -34,24 +36,31 @@ class Parser:
     scanner: Scanner | None = None
 
     def scanning(self, start: Block) -> Parser:
-        """This parser with the compiled scan in front, if the file starts with numbers alone."""
+        """This parser with the compiled scan in front, unless the file's start shows that it is no use."""
         separator, used = self.layout.dialect.separator, self.layout.roles.positions()
-        pieces = self.parse(start.head())
-        spelled = any(isinstance(piece, pa.Array) for piece in pieces.values())
-        if spelled or separator not in SEPARATORS or len(self.layout.names) > self.layout.width:
+        head = start.head()
+        spelled = {role for role, piece in self.parse(head).items() if isinstance(piece, pa.Array)}
+        ragged = len(self.layout.names) > self.layout.width
+        if ragged or "time" in spelled or separator not in SEPARATORS or b'"' in head.text:
             return self
         with collector_paused("numba"):
-            from tritonmf.data.readers.scanning import IGNORED, INTEGER, VALUE, Scanner
+            from tritonmf.data.readers.scanning import IGNORED, INTEGER, VALUE, WORD, Scanner
 
-        kinds = {place: VALUE if role == "value" else INTEGER for role, place in used.items()}
-        fields = tuple(kinds.get(place, IGNORED) for place in range(self.layout.width))
+        kinds = [IGNORED] * self.layout.width
+        for role, place in used.items():
+            kinds[place] = VALUE if role == "value" else WORD if role in spelled else INTEGER
         fractions = self.decimal == "." or (self.decimal is None and separator != ";")
-        return replace(self, scanner=Scanner(separator.encode(), fields, fractions))
+        scanner = Scanner(separator.encode(), tuple(kinds), fractions)
+        return self if scanner.scan(head.text) is None else replace(self, scanner=scanner)
 
     def parse(self, block: Block) -> dict[str, Piece]:
         """The piece for each role, or nothing if the block has no entries."""
-        if self.scanner is not None and (numbers := self.scanner.scan(block.text)) is not None:
-            return {role: numbers[place] for role, place in self.layout.roles.positions().items()}
+        if self.scanner is not None and (fields := self.scanner.scan(block.text)) is not None:
+            pieces = {role: fields[place] for role, place in self.layout.roles.positions().items()}
+            if isinstance(pieces["user"], np.ndarray) or not self._may_repeat_header(
+                block.text, pieces["user"]
+            ):
+                return pieces
         try:
             return self._converted(self._fields(block))
         except (pa.ArrowInvalid, EntryError):
@@ -112,7 +121,9 @@ class Parser:
             return False
         name = names[self.layout.roles.user].encode()
         return bool(
-            name and name in text and pc.any(pc.is_in(users, binary_array([name, BOM_UTF8 + name]))).as_py()
+            name
+            and name in text
+            and pc.any(pc.is_in(users.view(pa.binary()), binary_array([name, BOM_UTF8 + name]))).as_py()
         )
 
     def _entries(self, block: Block) -> Iterator[tuple[int, list[str]]]:

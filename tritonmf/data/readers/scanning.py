@@ -1,4 +1,4 @@
-"""A compiled scan for lines of plain numbers, which is what most large files of ratings hold.
+"""A compiled scan for lines of plain numbers and words, which is what most large files hold.
 
 It gives up on a block at the first byte that it does not expect. The general parsers then read that block,
 and they alone report errors.
@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from tritonmf.cpu.jit import kernel, uncounted_helper
 from tritonmf.cpu.simd import at, put
+from tritonmf.data.readers.collecting import Piece
 from tritonmf.data.readers.files import count_of
 
-IGNORED, INTEGER, VALUE = range(3)
-TAB, LINE_FEED, RETURN, SPACE, QUOTE, PLUS, MINUS, POINT, ZERO, EXPONENT = b'\t\n\r "+-.0e'
+IGNORED, INTEGER, WORD, VALUE = range(4)
+TAB, LINE_FEED, RETURN, SPACE, QUOTE, PLUS, MINUS, POINT, ZERO, EXPONENT, TILDE = b'\t\n\r "+-.0e~'
 # Any integer of so many digits fits int64.
 MOST_DIGITS = 18
 MOST_POWER = 64
@@ -38,34 +40,43 @@ class Scanner:
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return np.frombuffer(self.separator, np.uint8), np.frombuffer(bytes(self.kinds), np.uint8)
 
-    def scan(self, text: bytes) -> dict[int, np.ndarray] | None:
-        """The numbers of each field that is not ignored, by its position, or None if a line is not plain."""
-        if not text.endswith(b"\n"):
+    def scan(self, text: bytes) -> dict[int, Piece] | None:
+        """Each field that is not ignored, by its position, or None if a line is not plain."""
+        if not text.endswith(b"\n") or len(text) >= 2**31:
             return None
         lines = count_of(text, "\n")
         integers = np.empty((self.kinds.count(INTEGER), lines), np.int64)
+        offsets = np.empty((self.kinds.count(WORD), lines + 1), np.int32)
+        letters = np.empty((len(offsets), len(text)), np.uint8)
         values = np.empty(lines * (VALUE in self.kinds), np.float32)
-        if not _scan(np.frombuffer(text, np.uint8), *self._arrays, self.fractions, POWERS, integers, values):
+        source = np.frombuffer(text, np.uint8), *self._arrays, self.fractions, POWERS
+        if not _scan(*source, integers, offsets, letters, values) or not self._settle(values, text):
             return None
-        places = [place for place, kind in enumerate(self.kinds) if kind == INTEGER]
-        fields = {
-            place: numbers.astype(np.int32 if numbers.max() < 2**31 else np.int64)
-            for place, numbers in zip(places, integers, strict=True)
+        pieces = {
+            INTEGER: map(_narrowed, integers),
+            WORD: map(_strings, offsets, letters),
+            VALUE: iter([values]),
         }
-        if len(values):
-            fields[self.kinds.index(VALUE)] = values
-            if not np.isfinite(values).all():
-                return self._settled(fields, text)
-        return fields
+        return {place: next(pieces[kind]) for place, kind in enumerate(self.kinds) if kind != IGNORED}
 
-    def _settled(self, fields: dict[int, np.ndarray], text: bytes) -> dict[int, np.ndarray] | None:
-        """The fields, with the rare values that the scan could not round read by Python."""
-        place, lines = self.kinds.index(VALUE), text.split(b"\n")
-        values, separator = fields[place], None if self.separator == b" " else self.separator
+    def _settle(self, values: np.ndarray, text: bytes) -> bool:
+        """Let Python read the rare values that the scan could not round. False if one is too large."""
+        if (finite := np.isfinite(values)).all():
+            return True
+        lines, separator = text.split(b"\n"), None if self.separator == b" " else self.separator
         with np.errstate(over="ignore"):
-            for line in np.flatnonzero(~np.isfinite(values)):
-                values[line] = float(lines[line].split(separator)[place])
-        return fields if np.isfinite(values).all() else None
+            for line in np.flatnonzero(~finite):
+                values[line] = float(lines[line].split(separator)[self.kinds.index(VALUE)])
+        return bool(np.isfinite(values).all())
+
+
+def _narrowed(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.int32 if numbers.max() < 2**31 else np.int64)
+
+
+def _strings(offsets: np.ndarray, letters: np.ndarray) -> pa.Array:
+    buffers = pa.py_buffer(offsets), pa.py_buffer(letters[: offsets[-1]].copy())
+    return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
 
 
 @uncounted_helper
@@ -121,6 +132,18 @@ def _value(text: np.ndarray, start: int, fractions: bool, powers: np.ndarray) ->
 
 
 @uncounted_helper
+def _word(text: np.ndarray, start: int, separator: np.ndarray, letters: np.ndarray, target: int) -> int:
+    """Copy ASCII with no blank or quote to `target`. The position past it, or -1 if there is none."""
+    position, stop = start, at(separator, 0)
+    while True:
+        letter = at(text, position)
+        if (np.uint8(letter - SPACE - 1) >= TILDE - SPACE) | (letter == QUOTE) | (letter == stop):
+            return position if position > start else -1
+        put(letters, target + position - start, letter)
+        position += 1
+
+
+@uncounted_helper
 def _ignored(text: np.ndarray, start: int, separator: np.ndarray) -> int:
     """The position past a field that has no quote or control character, or -1 if there is no such field."""
     position = start
@@ -153,15 +176,19 @@ def _scan(
     fractions: bool,
     powers: np.ndarray,
     integers: np.ndarray,
+    offsets: np.ndarray,
+    letters: np.ndarray,
     values: np.ndarray,
 ) -> bool:
-    """Fill a column of `integers` and an element of `values` for each line. False if one is not plain.
+    """False if a line is not plain. Each field of a kind has a row of that kind's arrays.
 
     No step passes a line feed, and the text ends in one, so nothing is read past its end.
     """
     position, lines = 0, integers.shape[1]
+    for word in range(len(offsets)):
+        put(offsets, word * (lines + 1), 0)
     for line in range(lines):
-        target = line
+        target, word = line, 0
         for field in range(len(kinds)):
             if field:
                 position = _separator(text, position, separator)
@@ -171,6 +198,11 @@ def _scan(
                 position, number = _integer(text, position)
                 put(integers, target, number)
                 target += lines
+            elif at(kinds, field) == WORD:
+                start, used = position, at(offsets, word * (lines + 1) + line)
+                position = _word(text, start, separator, letters, word * len(text) + used)
+                put(offsets, word * (lines + 1) + line + 1, np.int32(used + position - start))
+                word += 1
             elif at(kinds, field) == VALUE:
                 position, value = _value(text, position, fractions, powers)
                 put(values, line, np.float32(value))

@@ -20,7 +20,7 @@ FEWEST_BYTES_FOR_IMPORT = 1 << 26
 
 
 def worth_scanning(size: int) -> bool:
-    """Whether a file of so many bytes of plain numbers is read sooner by the compiled scan."""
+    """Whether a file of so many bytes, if it is plain, is read sooner by the compiled scan."""
     return size >= (FEWEST_SCANNED_BYTES if "numba" in sys.modules else FEWEST_BYTES_FOR_IMPORT)
 
 
