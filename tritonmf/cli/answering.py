@@ -97,8 +97,9 @@ def predict(
     _check(output, as_json, model, pairs)
     loaded = load(model, device)
     data = replace(reading, value=None, time=None, no_value=True, no_time=True).read(pairs)
-    users, items = data.users, data.items
-    scored = Recommendations(users, items, loaded.predict(users, items, clip, unknown))
+    # As categories, each distinct id is looked up once.
+    asked = data.user_index.categories(data.user_codes), data.item_index.categories(data.item_codes)
+    scored = Recommendations(data.users, data.items, loaded.predict(*asked, clip, unknown))
     _emit(scored, ("user", "item", "score"), output, as_json)
 
 

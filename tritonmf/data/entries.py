@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tritonmf.cpu.threads import run_chunks
 from tritonmf.data.columns import EntryError
 from tritonmf.data.ids import Ids
-from tritonmf.data.passes import all_below, rows_of
+from tritonmf.data.passes import PIECE, all_below, rows_of
 from tritonmf.data.times import as_times
 from tritonmf.data.values import as_values
 
@@ -25,10 +27,17 @@ class Entries(NamedTuple):
     source: str | None = None
 
 
+def encode_sides(users: Any, items: Any) -> list[tuple[Ids, np.ndarray]]:
+    """Each side's ids and codes. Long columns go side by side, since part of the work takes one core."""
+    sides = (users, "user id"), (items, "item id")
+    if length_hint(users) < PIECE:
+        return [Ids.encode(*side) for side in sides]
+    return run_chunks(lambda side: Ids.encode(*sides[side]), 2)
+
+
 def from_columns(user: Any, item: Any, value: Any = None, time: Any = None) -> Entries:
     """Entries from a column for each role."""
-    user_index, user_codes = Ids.encode(user, "user id")
-    item_index, item_codes = Ids.encode(item, "item id")
+    (user_index, user_codes), (item_index, item_codes) = encode_sides(user, item)
     values = None if value is None else as_values(value)
     times = None if time is None else as_times(time)
     return Entries(user_index, item_index, user_codes, item_codes, values, times)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tritonmf.data import roles
-from tritonmf.data.entries import Entries
-from tritonmf.data.ids import Ids
+from tritonmf.data.entries import Entries, encode_sides
 from tritonmf.data.roles import Choice
 from tritonmf.data.times import as_times
 from tritonmf.data.values import as_values
@@ -39,15 +38,14 @@ def from_table(
     dayfirst: bool | None,
     decimal: str | None,
 ) -> Entries:
-    """The entries of a table whose columns are fetched by position, one at a time."""
+    """The entries of a table whose columns are fetched by position, as they are needed."""
     if names in (_unnamed(form, first, len(names)) for form, first in UNNAMED):
         found = roles.by_position(
             [[str(cell) for cell in column(place)[:20]] for place in range(len(names))], choices
         )
     else:
         found = roles.by_name(names, choices)
-    user_index, user_codes = Ids.encode(column(found.user), "user id")
-    item_index, item_codes = Ids.encode(column(found.item), "item id")
+    (user_index, user_codes), (item_index, item_codes) = encode_sides(column(found.user), column(found.item))
     values = None if found.value is None else as_values(column(found.value), decimal)
     times = None if found.time is None else as_times(column(found.time), dayfirst, decimal)
     return Entries(user_index, item_index, user_codes, item_codes, values, times, found.report(names))

@@ -90,6 +90,12 @@ class Ids(ABC):
     def to_arrow(self) -> pa.Array:
         """All the ids as an Arrow array, without a copy."""
 
+    def categories(self, positions: np.ndarray) -> pa.DictionaryArray:
+        """The ids at these positions as a categorical column, which has no Python object for an entry."""
+        import pyarrow as pa
+
+        return pa.DictionaryArray.from_arrays(to_arrow(positions), self.to_arrow())
+
     def find(self, ids: Any) -> np.ndarray:
         """The position of each id as int64, or -1 where it is unknown."""
         if isinstance(ids, Ids):

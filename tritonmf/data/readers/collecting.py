@@ -17,8 +17,10 @@ from tritonmf.data.times import as_times
 # One block of a column: numbers where it could be converted on its own, and strings otherwise.
 Piece: TypeAlias = np.ndarray | pa.Array
 
-# Strings wait until there are this many, or four times the last batch's ids, before they are hashed.
+# Strings wait until there are this many before they are hashed.
 FEWEST_WAITING = 1 << 21
+# A batch's distinct ids are kept until the end, so it is given this many entries for each.
+ENTRIES_PER_ID = 8
 
 
 def _bytes_between(text: pa.Array, lowest: str, highest: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -82,16 +84,18 @@ class IdColumn:
 
     def catch_up(self) -> None:
         """Hash the waiting strings, if there are so many that their distinct ids take far less room."""
-        known = len(self.batches[-1].distinct) if self.batches else 0
-        if self.waiting_strings > max(FEWEST_WAITING, 4 * known):
+        if self.waiting_strings > max(FEWEST_WAITING, self._fewest_in_batch()):
             self._hash_waiting()
+
+    def _fewest_in_batch(self) -> int:
+        return ENTRIES_PER_ID * len(self.batches[-1].distinct) if self.batches else 0
 
     def _hash_waiting(self) -> None:
         strings = [
             to_arrow(piece).cast(pa.string()) if isinstance(piece, np.ndarray) else piece
             for piece in self.waiting
         ]
-        self.batches += hashing.batches_of(pa.chunked_array(strings))
+        self.batches += hashing.batches_of(pa.chunked_array(strings), self._fewest_in_batch())
         self.waiting, self.waiting_strings = [], 0
 
     def finish(self) -> tuple[Ids, np.ndarray]:

@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -102,10 +103,12 @@ class File:
             return stream.read(512)
 
     @contextmanager
-    def seekable(self) -> Iterator[IO[bytes]]:
-        """The decompressed bytes, for a reader that jumps about in them."""
+    def seekable(self) -> Iterator[pa.NativeFile]:
+        """The decompressed bytes, for a reader that jumps about in them, on any number of threads."""
         with self.open() as stream:
-            yield stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
+            plain = isinstance(stream, io.BufferedReader)
+            with pa.OSFile(os.fsencode(self.path)) if plain else pa.BufferReader(stream.read()) as source:
+                yield source
 
     def blocks(self, encoding: str | None) -> Iterator[Block]:
         """The text, cut between records."""

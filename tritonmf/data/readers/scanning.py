@@ -48,7 +48,7 @@ class Scanner:
         integers = np.empty((self.kinds.count(INTEGER), lines), np.int64)
         offsets = np.empty((self.kinds.count(WORD), lines + 1), np.int32)
         letters = np.empty((len(offsets), len(text)), np.uint8)
-        values = np.empty(lines * (VALUE in self.kinds), np.float32)
+        values = _pooled(lines * (VALUE in self.kinds), np.float32)
         source = np.frombuffer(text, np.uint8), *self._arrays, self.fractions, POWERS
         if not _scan(*source, integers, offsets, letters, values) or not self._settle(values, text):
             return None
@@ -70,13 +70,24 @@ class Scanner:
         return bool(np.isfinite(values).all())
 
 
+def _pooled(count: int, dtype: type) -> np.ndarray:
+    """An empty array in Arrow's pool. Freed pieces go back to the system from there, and not from malloc."""
+    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+
+
+def _kept(array: np.ndarray, dtype: type) -> np.ndarray:
+    copy = _pooled(len(array), dtype)
+    copy[:] = array
+    return copy
+
+
 def _narrowed(numbers: np.ndarray) -> np.ndarray:
-    return numbers.astype(np.int32 if numbers.max() < 2**31 else np.int64)
+    return _kept(numbers, np.int32 if numbers.max() < 2**31 else np.int64)
 
 
 def _strings(offsets: np.ndarray, letters: np.ndarray) -> pa.Array:
-    buffers = pa.py_buffer(offsets), pa.py_buffer(letters[: offsets[-1]].copy())
-    return pa.StringArray.from_buffers(len(offsets) - 1, *buffers)
+    parts = _kept(offsets, np.int32), _kept(letters[: offsets[-1]], np.uint8)
+    return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, parts))
 
 
 @uncounted_helper
