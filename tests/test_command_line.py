@@ -166,3 +166,34 @@ def test_light_commands_import_no_heavy_library(plays, arguments):
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
     assert not imported & {"torch", "triton", "optuna", "pandas"}
+
+
+def test_ids_that_look_like_formulas_stay_exact_and_are_warned_of(example_folder, capsys):
+    ids = ["=1+1", "+a", "-b", "@c"]
+    tmf.ImplicitALS.from_factors([[1.0]], [[4.0], [3.0], [2.0], [1.0]], item_ids=ids).save("m.tmf")
+    Path("pairs.csv").write_text("user,item\n0,@c\n")
+    for line, listed, warned in (
+        ("recommend m.tmf", ids, True),
+        ("predict m.tmf pairs.csv", ["@c"], True),
+        ("similar m.tmf @c", ids[:3], True),
+        ("recommend m.tmf -o lists.parquet", [], False),
+    ):
+        with pytest.raises(SystemExit):
+            main(line.split())
+        out, err = capsys.readouterr()
+        assert [row[1] for row in rows(out)[1:]] == listed
+        assert ("as a formula" in err) == warned
+
+
+def test_the_program_runs_exit_handlers_and_keeps_its_status(tmp_path):
+    program = (
+        "import atexit, sys, tritonmf.cli as cli;"
+        "cli.main = lambda: (atexit.register(print, 'handled', end=''), sys.exit(int(sys.argv[1])));"
+        "cli.program()"
+    )
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    for status in (0, 2):
+        ended = subprocess.run(
+            [sys.executable, "-c", program, str(status)], capture_output=True, env=buffered
+        )
+        assert (ended.returncode, ended.stdout) == (status, b"handled")

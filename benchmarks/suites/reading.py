@@ -1,4 +1,4 @@
-"""From files and frames to integer codes, beside pandas and SciPy; and `split`."""
+"""From files, frames and arrays to integer codes, beside pandas and SciPy; and `split`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from pyarrow import csv, parquet
 import tritonmf as tmf
 from benchmarks import sets
 from benchmarks.harness import OURS, Entrant, race
+from tritonmf.data.interactions import as_interactions
 
 
 def as_table(data: tmf.Interactions, text_ids: bool) -> pa.Table:
@@ -63,6 +64,24 @@ def _files(data: tmf.Interactions, folder: Path) -> Iterator[tuple[str, Path, st
     yield ".npz", path, "scipy", scipy.sparse.load_npz
 
 
+def _arrays(data: tmf.Interactions) -> Iterator[tuple[str, Any, str, Any]]:
+    """(task, our call, the peer's name, its call)"""
+    table = as_table(data, False)
+    for kind in ("int32", "int64"):
+        users, items = (table[side].to_numpy().astype(kind) for side in ("user", "item"))
+        values = table["rating"].to_numpy()
+        frame = pd.DataFrame({"user": users, "item": items, "rating": values})
+        ours = partial(tmf.Interactions, users, items, values)
+        yield f"Interactions, {kind} arrays", ours, "pandas", partial(_encode, frame)
+    matrix = sets.as_matrix(data)
+    yield (
+        "Interactions, CSR matrix",
+        partial(as_interactions, matrix),
+        "scipy",
+        partial(matrix.tocoo, copy=False),
+    )
+
+
 def run(quick: bool) -> Iterator[dict]:
     rounds = 1 if quick else 3
     for name in ["tiny"] if quick else ["ml-20m 1M", "ml-20m 10M"]:
@@ -74,5 +93,7 @@ def run(quick: bool) -> Iterator[dict]:
         frame = as_table(data, True).to_pandas()
         ours, theirs = partial(tmf.Interactions.from_frame, frame), partial(_encode, frame)
         yield race("from_frame, string ids", name, {OURS: Entrant(ours), "pandas": Entrant(theirs)}, rounds)
+        for task, our_call, peer, their_call in _arrays(data):
+            yield race(task, name, {OURS: Entrant(our_call), peer: Entrant(their_call)}, rounds)
         for by in ("entry", "user"):
             yield race(f"split by {by}", name, {OURS: Entrant(partial(data.split, by=by))}, rounds)

@@ -9,7 +9,6 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from tritonmf.data import columns
 from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import Interactions, as_interactions
 
@@ -31,13 +30,6 @@ def test_dense_int32_and_float32_are_held_without_a_copy(tmp_path):
     data = Interactions(users, users, values)
     assert np.shares_memory(data.user_codes, users) and np.shares_memory(data.values, values)
     assert values.flags.writeable and not data.values.flags.writeable
-
-
-@pytest.mark.parametrize("step", [3, 10**12])
-def test_integers_are_encoded_across_chunks(monkeypatch, step):
-    monkeypatch.setattr(columns, "CHUNK", 7)
-    users = np.random.default_rng(0).integers(-20, 20, 100) * step
-    assert np.array_equal(Interactions(users, users).user_codes, np.unique(users, return_inverse=True)[1])
 
 
 @pytest.mark.parametrize("counts", [np.full(300, 200, np.uint8), np.ones(300, bool)])

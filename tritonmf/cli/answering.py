@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
@@ -14,6 +15,7 @@ from tritonmf.cli.measuring import measure, print_figures
 from tritonmf.models.catalog import load
 
 if TYPE_CHECKING:
+    from tritonmf.data.ids import Ids
     from tritonmf.serving.recommendations import Recommendations
 
 Output = Annotated[
@@ -21,6 +23,9 @@ Output = Annotated[
 ]
 Candidates = Annotated[list[str] | None, Option("--candidate", help="List only this item; may be repeated.")]
 Excluded = Annotated[list[str] | None, Option("--exclude", help="Never list this item; may be repeated.")]
+
+# A spreadsheet takes a cell of a CSV file for a formula if it begins with one of these, even in quotes.
+FORMULA_SIGNS = b"=+-@"
 
 
 def evaluate(
@@ -71,6 +76,7 @@ def recommend(
     """
     _check(output, as_json, model)
     loaded = load(model, device)
+    _warn_of_formulas(output, as_json, loaded._fitted.users, loaded._fitted.items)
     question = users or None, k, not include_seen, candidates or None, exclude or None, unknown
     if as_json:
         _emit(loaded.recommend(*question), ("user", "item", "score"), output, as_json)
@@ -97,6 +103,7 @@ def predict(
     _check(output, as_json, model, pairs)
     loaded = load(model, device)
     data = replace(reading, value=None, time=None, no_value=True, no_time=True).read(pairs)
+    _warn_of_formulas(output, as_json, data.user_index, data.item_index)
     # As categories, each distinct id is looked up once.
     asked = data.user_index.categories(data.user_codes), data.item_index.categories(data.item_codes)
     scored = Recommendations(data.users, data.items, loaded.predict(*asked, clip, unknown))
@@ -115,7 +122,9 @@ def similar(
 ) -> None:
     """List the items nearest to others by cosine, as CSV with the header item,similar,score."""
     _check(output, as_json, model)
-    found = load(model, device).similar_items(items, k, candidates or None, exclude or None)
+    loaded = load(model, device)
+    _warn_of_formulas(output, as_json, loaded._fitted.items)
+    found = loaded.similar_items(items, k, candidates or None, exclude or None)
     _emit(found, ("item", "similar", "score"), output, as_json)
 
 
@@ -129,6 +138,21 @@ def _check(output: Path | None, as_json: bool, *inputs: Path) -> None:
         if as_json:
             raise ValueError("--json prints to standard output: give it or --output, not both")
         check_output(target, *inputs)
+
+
+def _warn_of_formulas(output: Path | None, as_json: bool, *sides: Ids) -> None:
+    """CSV can mark a cell as text only by changing it, and programs need their ids back as they were."""
+    target = _target(output)
+    if as_json or (
+        target.suffix.lower() in (".parquet", ".pq") if isinstance(target, Path) else target.isatty()
+    ):
+        return
+    if found := next(filter(None, (ids.one_beginning_with(FORMULA_SIGNS) for ids in sides)), None):
+        warnings.warn(
+            f"ids are written exactly, and a spreadsheet would run one such as {found!r:.60} as a formula. "
+            "To view the CSV in one, import its id columns as text.",
+            stacklevel=2,
+        )
 
 
 def _emit(result: Recommendations, columns: tuple[str, str, str], output: Path | None, as_json: bool) -> None:

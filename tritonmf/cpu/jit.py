@@ -16,7 +16,7 @@ from numba.core.runtime import rtsys
 # Sums may be reordered and fused, but NaN and infinity keep their meaning.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp"}
 _OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
-_HELPER_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 @cache
@@ -34,7 +34,10 @@ class _SourceKeyedCache(FunctionCache):
         return super()._index_key(signature, codegen), _shared_source()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import its whole compiler, in 0.3 s. Machine code needs only the runtime."""
+        """Numba would first import its whole compiler, in 0.3 s. Machine code needs only the runtime.
+
+        The compiler does its own imports if the kernel is not in the cache.
+        """
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
@@ -61,4 +64,5 @@ def uncounted_helper(function: Callable[..., Any]) -> Any:
 
     Numba cannot drop those atomic counts from a function with several exits, and they take 5 ns a call.
     """
-    return numba.njit(_nrt=False, **_HELPER_OPTIONS)(function)
+    options: dict[str, Any] = _HELPER_OPTIONS | {"_nrt": False}
+    return numba.njit(**options)(function)

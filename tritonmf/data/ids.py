@@ -90,6 +90,10 @@ class Ids(ABC):
     def to_arrow(self) -> pa.Array:
         """All the ids as an Arrow array, without a copy."""
 
+    def one_beginning_with(self, signs: bytes) -> str | None:
+        """A string among the ids whose first character is one of these, if there is one."""
+        return None
+
     def categories(self, positions: np.ndarray) -> pa.DictionaryArray:
         """The ids at these positions as a categorical column, which has no Python object for an entry."""
         import pyarrow as pa
@@ -254,6 +258,10 @@ class _TextIds(Ids):
         return pa.LargeStringArray.from_buffers(
             len(self), pa.py_buffer(self._offsets), pa.py_buffer(self._text)
         )
+
+    def one_beginning_with(self, signs: bytes) -> str | None:
+        found = np.flatnonzero(np.isin(self._text[self._offsets[:-1]], list(signs)))
+        return self._bytes(found[0]).decode() if len(found) else None
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {"text": self._text, "offsets": self._offsets}

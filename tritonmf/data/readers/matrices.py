@@ -30,7 +30,8 @@ LISTED = re.compile(
 def read_matrix_market(file: File, options: Options) -> Entries:
     """The matrix that `scipy.io.mmread` gives. A dense file has an entry for every cell."""
     _refuse_table_options(options)
-    found = _scanned(file, options) if worth_scanning(file.size) else None
+    # Importing SciPy's reader takes as long as importing Numba.
+    found = _scanned(file, options) if worth_scanning(file.size, spares_import=True) else None
     return _labelled(found or _entries(_read_by_scipy(file, options)), "Matrix Market", options)
 
 
@@ -47,8 +48,9 @@ def _scanned(file: File, options: Options) -> Entries | None:
     scanner = Scanner(b" ", (INTEGER, INTEGER, VALUE)[: 2 if field == b"pattern" else 3], field == b"real")
 
     def scan(block: Block) -> dict[int, np.ndarray] | None:
-        numbers = scanner.scan(block.text)
-        for place, limit in enumerate((users, items)) if numbers else ():
+        if (numbers := scanner.scan(block.text)) is None:
+            return None
+        for place, limit in enumerate((users, items)):
             numbers[place] -= 1
             if not all_below(numbers[place], limit):
                 return None

@@ -97,7 +97,7 @@ def _digits(text: np.ndarray, position: int, number: int) -> tuple[int, int]:
         digit = np.uint8(at(text, position) - ZERO)
         if digit > 9:
             return position, number
-        number = number * 10 + np.int64(digit)
+        number = number * 10 + int(digit)
         position += 1
 
 

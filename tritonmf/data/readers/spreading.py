@@ -19,9 +19,11 @@ FEWEST_SCANNED_BYTES = 1 << 22
 FEWEST_BYTES_FOR_IMPORT = 1 << 26
 
 
-def worth_scanning(size: int) -> bool:
+def worth_scanning(size: int, spares_import: bool = False) -> bool:
     """Whether a file of so many bytes, if it is plain, is read sooner by the compiled scan."""
-    return size >= (FEWEST_SCANNED_BYTES if "numba" in sys.modules else FEWEST_BYTES_FOR_IMPORT)
+    return size >= (
+        FEWEST_SCANNED_BYTES if spares_import or "numba" in sys.modules else FEWEST_BYTES_FOR_IMPORT
+    )
 
 
 def in_order(
