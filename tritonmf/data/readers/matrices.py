@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tritonmf.cpu.threads import run_chunks
 from tritonmf.data import entries
 from tritonmf.data.entries import Entries
 from tritonmf.data.ids import Ids
@@ -90,20 +91,30 @@ def _read_by_scipy(file: File, options: Options) -> Any:
 
 def read_npz(file: File, options: Options) -> Entries:
     """The matrix that `scipy.sparse.save_npz` wrote."""
-    import scipy.sparse
-
     _refuse_table_options(options)
     with file.seekable() as stream:
         try:
-            matrix = scipy.sparse.load_npz(stream)
+            matrix = _load_npz(stream)
         except (ValueError, KeyError, NotImplementedError):
             raise ValueError(
                 "this .npz holds no sparse matrix. Write it with scipy.sparse.save_npz."
             ) from None
-    if hasattr(matrix, "check_format"):
+    if matrix.format == "bsr":
         # SciPy trusts the offsets in a file, and its loops would follow bad ones out of bounds.
         matrix.check_format()
     return _labelled(_entries(matrix), "SciPy matrix", options)
+
+
+def _load_npz(stream: Any) -> Any:
+    """`scipy.sparse.load_npz`, with the arrays of the usual format decompressed side by side."""
+    import scipy.sparse
+
+    with np.load(stream) as archive:
+        if archive["format"].item() in ("csr", b"csr"):
+            parts = run_chunks(lambda part: archive[("data", "indices", "indptr")[part]], 3)
+            return scipy.sparse.csr_array(tuple(parts), shape=archive["shape"])
+    stream.seek(0)
+    return scipy.sparse.load_npz(stream)
 
 
 def _refuse_table_options(options: Options) -> None:
