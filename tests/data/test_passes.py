@@ -19,6 +19,7 @@ COLUMNS = {
     "from 0": RANDOM,
     "from 1": RANDOM + 1,
     "far from 0": RANDOM + 10**12,
+    "across 2^31": RANDOM + 2**31 - 20,
     "gaps": RANDOM * 3,
     "negative": RANDOM * 3 - 50,
     "runs": np.sort(RANDOM * 2),
@@ -39,7 +40,8 @@ def small_pieces(monkeypatch):
         monkeypatch.setattr(module, "PIECE", 64)
     monkeypatch.setattr(encoding, "PROBE", 16)
     monkeypatch.setattr(hashing, "FEWEST_IN_BATCH", 8)
-    monkeypatch.setattr(hashing, "thread_count", lambda: 16)
+    for module in (passes, hashing):
+        monkeypatch.setattr(module, "thread_count", lambda: 16)
     monkeypatch.setattr(threads, "thread_count", lambda: 4)
 
 

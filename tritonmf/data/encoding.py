@@ -77,7 +77,9 @@ def encode_pieces(pieces: list[np.ndarray], whole: np.ndarray | None = None) -> 
 
     def look_up(place: int, codes: np.ndarray) -> None:
         if gapless:
-            np.subtract(pieces[place], low, out=codes, dtype=np.int64, casting="unsafe")
+            # Both may wrap around in 32 bits, and their difference is still right.
+            codes[:] = pieces[place]
+            codes -= np.int64(low).astype(np.int32)
         else:
             table.take(_slots(pieces[place], origin), out=codes, mode="clip")
 

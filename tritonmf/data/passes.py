@@ -8,15 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from tritonmf.cpu.threads import run_chunks
+from tritonmf.cpu.threads import run_chunks, thread_count
 
 # Entries in a piece. It stays in a core's cache from one NumPy call to the next, as do its temporaries.
 PIECE = 1 << 18
 
 
+def _spans(count: int) -> list[range]:
+    """Each NumPy call takes a turn at the interpreter's lock, so many threads get longer pieces."""
+    if count <= PIECE:
+        return [range(count)] if count else []
+    threads = thread_count()
+    length = max(PIECE, min(PIECE * min(threads // 4, 4), count // (4 * threads)))
+    return [range(start, min(start + length, count)) for start in range(0, count, length)]
+
+
 def pieces_of(array: np.ndarray) -> list[np.ndarray]:
     """Views that cover the array."""
-    return [array[start : start + PIECE] for start in range(0, len(array), PIECE)]
+    return [array[span.start : span.stop] for span in _spans(len(array))]
 
 
 def extremes(pieces: Sequence[np.ndarray]) -> tuple[Any, Any]:
@@ -62,7 +71,7 @@ def converted(array: np.ndarray, dtype: Any) -> np.ndarray:
 
 def rows_of(offsets: np.ndarray) -> np.ndarray:
     """The int32 row of each entry, from the offsets at which the rows begin."""
-    spans = [range(start, min(start + PIECE, int(offsets[-1]))) for start in range(0, offsets[-1], PIECE)]
+    spans = _spans(int(offsets[-1]))
 
     def repeat(place: int, part: np.ndarray) -> None:
         # In another type than the offsets', the search would convert them all.

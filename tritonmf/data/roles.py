@@ -97,7 +97,8 @@ def plain(name: str) -> str:
 
 def is_usual(name: str) -> bool:
     """Whether this is a usual name for one of the roles."""
-    return any(plain(name) in names for groups in USUAL_NAMES.values() for names in groups)
+    name = plain(name)
+    return any(name in names for groups in USUAL_NAMES.values() for names in groups)
 
 
 def by_name(names: Sequence[str], choices: dict[str, Choice]) -> Roles:
