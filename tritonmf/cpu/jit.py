@@ -23,7 +23,10 @@ _HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_w
 def _shared_source() -> str:
     folder = Path(__file__).parent
     return hashlib.sha256(
-        b"".join((folder / name).read_bytes() for name in ("simd.py", "jit.py"))
+        b"".join(
+            (folder / name).read_bytes()
+            for name in ("simd.py", "jit.py", "signatures.py", "scoring_intrinsics.py")
+        )
     ).hexdigest()
 
 

@@ -19,7 +19,7 @@ from tritonmf.serving.audience import Audience
 from tritonmf.serving.evaluation import Holdout
 from tritonmf.serving.lists import BestItems, Neighbours, Queries
 from tritonmf.serving.loss import loss
-from tritonmf.serving.recommendations import Recommendations, write_batches
+from tritonmf.serving.recommendations import Recommendations, write_tables
 from tritonmf.serving.scorer import Scorer
 from tritonmf.serving.state import Fitted
 from tritonmf.serving.updating import folded_in, updated
@@ -174,7 +174,7 @@ class FittedModel:
         scorer = self._current.scorer
         checked_k(k)
         check_unknown(unknown)
-        audience = folded_in(scorer, as_interactions(data), unknown)
+        audience = folded_in(scorer, data, unknown)
         return _best_items(scorer, audience, None, k, exclude_seen, candidates, exclude, unknown).run()
 
     def write_recommendations(
@@ -192,7 +192,7 @@ class FittedModel:
         `target` is a text stream or a path: Parquet if it ends in .parquet, and otherwise CSV.
         """
         search = _best_items(self._current.scorer, None, users, k, exclude_seen, candidates, exclude, unknown)
-        write_batches(search.batches(), target)
+        write_tables(search.tables(), target)
 
     def similar_items(
         self, items: Any, k: int = 10, candidates: Any = None, exclude: Any = None, unknown: str = "error"
@@ -228,7 +228,7 @@ class FittedModel:
         with self._current.updating:
             state, events = self._current, as_interactions(data)
             if len(events):
-                self._state = state._replace(scorer=updated(state.scorer, events))
+                self._state = _State(updated(state.scorer, events), *state[1:])
         return self
 
     def user_vectors(self, users: Any = None, *, data: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -237,7 +237,7 @@ class FittedModel:
         `users` picks some. With `data`, the users are those of its entries, solved as in `recommend_for`.
         """
         scorer = self._current.scorer
-        audience = scorer.audience if data is None else folded_in(scorer, as_interactions(data), "error")
+        audience = scorer.audience if data is None else folded_in(scorer, data, "error")
         return answers.user_vectors(audience, users)
 
     def item_vectors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -249,7 +249,7 @@ class FittedModel:
 
     def loss(self, data: Any) -> float:
         """The objective that a fit minimises, on this data: a sum with penalties, in the values' units."""
-        return loss(self._current.scorer, as_interactions(data))
+        return loss(self._current.scorer, data)
 
     def evaluate(self, test: Any, k: int = 10, unknown: str = "skip") -> dict[str, Any]:
         """Quality on held-out entries, with counts of those `evaluated`, `unknown` and `seen` in training.

@@ -91,6 +91,7 @@ def _objective(fields: dict[str, Any]) -> Objective:
         numbers.append(objective.bias_penalty.of(1))
     if objective.confidence is not None:
         _require(objective.confidence.kind in CONFIDENCES, f"confidence is {objective.confidence.kind!r}")
+        _require(not objective.biases, "it has both confidences and biases")
         numbers.append(objective.confidence.alpha)
     _require(np.isfinite(numbers).all(), "its objective is not finite")
     return objective
@@ -136,8 +137,8 @@ def _check_offsets(name: str, offsets: np.ndarray, rows: int, entries: int) -> N
 
 
 def _check_form(name: str, array: np.ndarray, shape: tuple[int, ...], *types: str) -> None:
-    problem = f"{name} is {array.dtype} {array.shape}, not {types[0]} {shape}"
-    _require(array.shape == shape and array.dtype.name in types, problem)
+    if array.shape != shape or array.dtype not in types:
+        raise ValueError(f"{name} is {array.dtype} {array.shape}, not {types[0]} {shape}")
 
 
 def _require(condition: Any, problem: str) -> None:
