@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,12 +26,25 @@ def to_arrow(numbers: np.ndarray) -> pa.Array:
 
 
 def binary_array(cells: Sequence[bytes]) -> pa.Array:
-    """An Arrow array of these bytes."""
+    """An Arrow array of these bytes, which come to under 2 GB."""
     import pyarrow as pa
 
-    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
-    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers).cast(pa.binary())
+    return pa.Array.from_buffers(pa.binary(), len(cells), _buffers(cells, np.int32))
+
+
+def string_array(strings: Sequence[str]) -> pa.Array:
+    """An Arrow array of these strings."""
+    import pyarrow as pa
+
+    cells = list(map(str.encode, strings))
+    return pa.Array.from_buffers(pa.large_string(), len(cells), _buffers(cells, np.int64))
+
+
+def _buffers(cells: Sequence[bytes], offset_type: type) -> list[pa.Buffer | None]:
+    import pyarrow as pa
+
+    offsets = np.fromiter(accumulate(map(len, cells), initial=0), offset_type, len(cells) + 1)
+    return [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TextIO
 
 import numpy as np
 
+from tritonmf.data.arrow import string_array, to_arrow
 from tritonmf.data.ids import Ids
 from tritonmf.files import AnyPath, atomic_write
-from tritonmf.serving.history import offsets_of
 from tritonmf.serving.pieces import in_pieces
 
 if TYPE_CHECKING:
@@ -84,23 +84,14 @@ def table_of(queries: np.ndarray, counts: Any, index: Ids, items: np.ndarray, sc
         if len(rows) <= FEW_ROWS or distinct.take(rows[:1]).dtype != object:
             return _arrow_array(distinct.take(rows))
         texts = distinct.to_arrow() if isinstance(distinct, Ids) else _arrow_array(distinct)
-        return texts.take(_arrow_array(rows))
+        return texts.take(to_arrow(rows))
 
     columns = column(queries, np.arange(len(queries)).repeat(counts)), column(index, items)
     return pa.Table.from_arrays([*columns, _arrow_array(scores)], names=COLUMNS)
 
 
 def _arrow_array(array: np.ndarray) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than the rest of a short command."""
-    import pyarrow as pa
-
-    if array.dtype.kind in "iuf":
-        kind, buffers = pa.from_numpy_dtype(array.dtype), [np.ascontiguousarray(array).data]
-    else:
-        texts = list(map(str.encode, array.tolist()))
-        offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)))
-        kind, buffers = pa.large_string(), [offsets.data, memoryview(b"".join(texts))]
-    return pa.Array.from_buffers(kind, len(array), [None, *map(pa.py_buffer, buffers)])
+    return to_arrow(array) if array.dtype.kind in "iuf" else string_array(array.tolist())
 
 
 def write_tables(
