@@ -45,7 +45,21 @@ ODD_FIELDS = [
         'a"',
         "#",
     ),
-    *("user", "\r", "\t", "\x7f", "1\n2"),
+    *(
+        "user",
+        "\r",
+        "\t",
+        "\x7f",
+        "1\n2",
+        '""',
+        '"a""b"',
+        '"a,b; c::d"',
+        '"a',
+        '"a"b',
+        ' "a"',
+        '" a"',
+        "a\u00a0",
+    ),
 ]
 
 
@@ -53,11 +67,11 @@ ODD_FIELDS = [
 def compare(saved, rows, small_blocks, monkeypatch):
     """Read a text with the scan and without. Return the outcome, and the lines that the scan took."""
     monkeypatch.setattr(files, "HEAD_BYTES", 64)
-    scan, taken = Scanner.scan, []
+    scan, taken = Scanner.scan, set()
 
     def counting(scanner, text):
         fields = scan(scanner, text)
-        taken.append(0 if fields is None else text.count(b"\n"))
+        taken.update([] if fields is None else [text])
         return fields
 
     monkeypatch.setattr(Scanner, "scan", counting)
@@ -76,7 +90,7 @@ def compare(saved, rows, small_blocks, monkeypatch):
         general = outcome(path, 1 << 40)
         assert not taken
         assert outcome(path, 0) == general
-        return general, sum(taken)
+        return general, sum(text.count(b"\n") for text in taken)
 
     return both
 
@@ -88,7 +102,7 @@ def table(separator, user="{}"):
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
-@pytest.mark.parametrize("user", ["{}", "1{}000000000000", "u{}"])
+@pytest.mark.parametrize("user", ["{}", "1{}000000000000", "u{}", '"{}"', '"é {}"'])
 @pytest.mark.parametrize("separator", [",", "\t", ";", "::", "|", " ", "   "])
 def test_plain_lines_are_scanned(separator, user, ending, compare):
     (entries, _, _), taken = compare(ending.join(table(separator, user)))
@@ -96,7 +110,7 @@ def test_plain_lines_are_scanned(separator, user, ending, compare):
     assert entries[5][1:] == (5, 1.25, 10**9 + 5)
 
 
-@pytest.mark.parametrize("user", ["{}", "u{}"])
+@pytest.mark.parametrize("user", ["{}", '"u{}"'])
 @pytest.mark.parametrize("separator", [",", ";", "::", " "])
 def test_one_odd_field_changes_nothing(separator, user, compare):
     for place in range(5):
@@ -106,6 +120,13 @@ def test_one_odd_field_changes_nothing(separator, user, compare):
             fields[place] = odd
             lines[25] = separator.join(fields)
             assert compare("\n".join(lines))[1] > 0
+
+
+def test_dates_and_decimal_commas_are_scanned_as_text(compare):
+    (entries, _, _), taken = compare(
+        "".join(f"{row};a b;3,5;1970-01-02 00:00:{row:02}\n" for row in range(60))
+    )
+    assert entries[7] == (7, "a b", 3.5, 86407) and taken >= 55
 
 
 def test_a_repeated_header_among_words_is_no_entry(compare):

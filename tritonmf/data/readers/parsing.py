@@ -38,31 +38,31 @@ class Parser:
     def scanning(self, start: Block) -> Parser:
         """This parser with the compiled scan in front, unless the file's start shows that it is no use."""
         separator, used = self.layout.dialect.separator, self.layout.roles.positions()
-        head = start.head()
-        spelled = {role for role, piece in self.parse(head).items() if isinstance(piece, pa.Array)}
-        ragged = len(self.layout.names) > self.layout.width
-        if ragged or "time" in spelled or separator not in SEPARATORS or b'"' in head.text:
+        if separator not in SEPARATORS or len(self.layout.names) > self.layout.width:
             return self
         with collector_paused("numba"):
-            from tritonmf.data.readers.scanning import IGNORED, INTEGER, VALUE, WORD, Scanner
+            from tritonmf.data.readers.scanning import IGNORED, INTEGER, TEXT, VALUE, Scanner
 
-        kinds = [IGNORED] * self.layout.width
-        for role, place in used.items():
-            kinds[place] = VALUE if role == "value" else WORD if role in spelled else INTEGER
+        head = start.head().text
+        kinds = tuple(TEXT if place in used.values() else IGNORED for place in range(self.layout.width))
         fractions = self.decimal == "." or (self.decimal is None and separator != ";")
-        scanner = Scanner(separator.encode(), tuple(kinds), fractions)
-        return self if scanner.scan(head.text) is None else replace(self, scanner=scanner)
+        scanner = Scanner(separator.encode(), kinds, fractions)
+        if scanner.scan(head) is None:
+            return self
+        for role, place in used.items():
+            kinds = (
+                *scanner.kinds[:place],
+                VALUE if role == "value" else INTEGER,
+                *scanner.kinds[place + 1 :],
+            )
+            if (numeric := replace(scanner, kinds=kinds)).scan(head) is not None:
+                scanner = numeric
+        return replace(self, scanner=scanner)
 
     def parse(self, block: Block) -> dict[str, Piece]:
         """The piece for each role, or nothing if the block has no entries."""
-        if self.scanner is not None and (fields := self.scanner.scan(block.text)) is not None:
-            pieces = {role: fields[place] for role, place in self.layout.roles.positions().items()}
-            if isinstance(pieces["user"], np.ndarray) or not self._may_repeat_header(
-                block.text, pieces["user"]
-            ):
-                return pieces
         try:
-            return self._converted(self._fields(block))
+            return self._converted(self._scanned_fields(block) or self._fields(block))
         except (pa.ArrowInvalid, EntryError):
             # Empty rows, comments or a repeated header may be all that is wrong.
             pass
@@ -91,6 +91,14 @@ class Parser:
         """The line on which an entry of the block begins."""
         return next(islice(self._entries(block), position, None))[0]
 
+    def _scanned_fields(self, block: Block) -> dict[str, Piece] | None:
+        """Each role's fields as numbers or as bytes, if the compiled scan takes the block."""
+        if self.scanner is None or (found := self.scanner.scan(block.text)) is None:
+            return None
+        fields = {role: found[place] for role, place in self.layout.roles.positions().items()}
+        self._refuse_header(block.text, fields["user"])
+        return fields
+
     def _fields(self, block: Block) -> dict[str, pa.Array]:
         """Each role's fields as bytes, if every record is an entry of the usual width."""
         names, used = self.layout.names, self.layout.roles.positions()
@@ -110,21 +118,17 @@ class Parser:
         fields = {role: _whole(table[str(place)]) for role, place in used.items()}
         if any(pc.max(pc.binary_length(table[place])).as_py() for place in spare):
             raise EntryError("a field is under no column.", 0)
-        if self._may_repeat_header(text, fields["user"]):
-            raise EntryError("the header may be repeated.", 0)
+        self._refuse_header(text, fields["user"])
         return fields
 
-    def _may_repeat_header(self, text: bytes, users: pa.Array) -> bool:
+    def _refuse_header(self, text: bytes, users: Piece) -> None:
         names, value = self.layout.names, self.layout.roles.value
-        if value is not None and roles.is_usual(names[value]):
-            # That name is no number, so a repeated header would show when the values are read.
-            return False
+        if isinstance(users, np.ndarray) or (value is not None and roles.is_usual(names[value])):
+            # A name is no number, so a repeated header shows when the numbers are read.
+            return
         name = names[self.layout.roles.user].encode()
-        return bool(
-            name
-            and name in text
-            and pc.any(pc.is_in(users.view(pa.binary()), binary_array([name, BOM_UTF8 + name]))).as_py()
-        )
+        if name and name in text and pc.any(pc.is_in(users, binary_array([name, BOM_UTF8 + name]))).as_py():
+            raise EntryError("the header may be repeated.", 0)
 
     def _entries(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         width = self.layout.width
@@ -144,10 +148,11 @@ class Parser:
             for role, place in self.layout.roles.positions().items()
         }
 
-    def _converted(self, fields: dict[str, pa.Array]) -> dict[str, Piece]:
+    def _converted(self, fields: dict[str, Piece]) -> dict[str, Piece]:
         if len(fields["user"]) == 0:
             return {}
-        pieces = {role: _ids(fields[role], role) for role in ("user", "item")}
+        pieces = {role: column for role, column in fields.items() if isinstance(column, np.ndarray)}
+        pieces |= {role: _ids(fields[role], role) for role in ("user", "item") if role not in pieces}
         text = {role: _decoded(column) for role, column in fields.items() if role not in pieces}
         if "value" in text:
             doubt_points = self.layout.dialect.separator == ";"

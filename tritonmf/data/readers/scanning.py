@@ -1,4 +1,4 @@
-"""A compiled scan for lines of plain numbers and words, which is what most large files hold.
+"""A compiled scan for lines of plain fields, which is what most large files hold.
 
 It gives up on a block at the first byte that it does not expect. The general parsers then read that block,
 and they alone report errors.
@@ -17,8 +17,8 @@ from tritonmf.cpu.simd import at, put
 from tritonmf.data.readers.collecting import Piece
 from tritonmf.data.readers.files import count_of
 
-IGNORED, INTEGER, WORD, VALUE = range(4)
-TAB, LINE_FEED, RETURN, SPACE, QUOTE, PLUS, MINUS, POINT, ZERO, EXPONENT, TILDE = b'\t\n\r "+-.0e~'
+IGNORED, INTEGER, TEXT, VALUE = range(4)
+TAB, LINE_FEED, RETURN, SPACE, QUOTE, PLUS, MINUS, POINT, ZERO, EXPONENT = b'\t\n\r "+-.0e'
 # Any integer of so many digits fits int64.
 MOST_DIGITS = 18
 MOST_POWER = 64
@@ -41,28 +41,30 @@ class Scanner:
         return np.frombuffer(self.separator, np.uint8), np.frombuffer(bytes(self.kinds), np.uint8)
 
     def scan(self, text: bytes) -> dict[int, Piece] | None:
-        """Each field that is not ignored, by its position, or None if a line is not plain."""
+        """Each field that is not ignored, as numbers or bytes, by position. None if a line is not plain."""
         if not text.endswith(b"\n") or len(text) >= 2**31:
             return None
         lines = count_of(text, "\n")
         integers = np.empty((self.kinds.count(INTEGER), lines), np.int64)
-        offsets = np.empty((self.kinds.count(WORD), lines + 1), np.int32)
-        letters = np.empty((len(offsets), len(text)), np.uint8)
+        offsets = np.empty((self.kinds.count(TEXT), lines + 1), np.int32)
+        letters = np.empty((1 + len(offsets), len(text)), np.uint8)
         values = _pooled(lines * (VALUE in self.kinds), np.float32)
         source = np.frombuffer(text, np.uint8), *self._arrays, self.fractions, POWERS
         if not _scan(*source, integers, offsets, letters, values) or not self._settle(values, text):
             return None
         pieces = {
             INTEGER: map(_narrowed, integers),
-            WORD: map(_strings, offsets, letters),
+            TEXT: map(_cells, offsets, letters[1:]),
             VALUE: iter([values]),
         }
         return {place: next(pieces[kind]) for place, kind in enumerate(self.kinds) if kind != IGNORED}
 
     def _settle(self, values: np.ndarray, text: bytes) -> bool:
-        """Let Python read the rare values that the scan could not round. False if one is too large."""
+        """Let Python read the rare values that the scan could not round. False if that cannot be done."""
         if (finite := np.isfinite(values)).all():
             return True
+        if b'"' in text:
+            return False
         lines, separator = text.split(b"\n"), None if self.separator == b" " else self.separator
         with np.errstate(over="ignore"):
             for line in np.flatnonzero(~finite):
@@ -85,9 +87,9 @@ def _narrowed(numbers: np.ndarray) -> np.ndarray:
     return _kept(numbers, np.int32 if numbers.max() < 2**31 else np.int64)
 
 
-def _strings(offsets: np.ndarray, letters: np.ndarray) -> pa.Array:
+def _cells(offsets: np.ndarray, letters: np.ndarray) -> pa.Array:
     parts = _kept(offsets, np.int32), _kept(letters[: offsets[-1]], np.uint8)
-    return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, parts))
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, *map(pa.py_buffer, parts)])
 
 
 @uncounted_helper
@@ -143,26 +145,23 @@ def _value(text: np.ndarray, start: int, fractions: bool, powers: np.ndarray) ->
 
 
 @uncounted_helper
-def _word(text: np.ndarray, start: int, separator: np.ndarray, letters: np.ndarray, target: int) -> int:
-    """Copy ASCII with no blank or quote to `target`. The position past it, or -1 if there is none."""
-    position, stop = start, at(separator, 0)
-    while True:
-        letter = at(text, position)
-        if (np.uint8(letter - SPACE - 1) >= TILDE - SPACE) | (letter == QUOTE) | (letter == stop):
-            return position if position > start else -1
-        put(letters, target + position - start, letter)
-        position += 1
+def _cell(
+    text: np.ndarray, start: int, separator: np.ndarray, letters: np.ndarray, target: int
+) -> tuple[int, int]:
+    """Copy a field without its quotes to `target`. The position past it, or -1, and its length.
 
-
-@uncounted_helper
-def _ignored(text: np.ndarray, start: int, separator: np.ndarray) -> int:
-    """The position past a field that has no quote or control character, or -1 if there is no such field."""
-    position = start
-    while (
-        at(text, position) >= SPACE and at(text, position) != QUOTE and at(text, position) != at(separator, 0)
-    ):
-        position += 1
-    return position if position > start else -1
+    It may hold no further quote and no control character.
+    """
+    quoted = at(text, start) == QUOTE
+    start += quoted
+    stop = np.uint8(QUOTE) if quoted and len(separator) == 1 else at(separator, 0)
+    length, letter = 0, at(text, start)
+    while (letter >= SPACE) & (letter != QUOTE) & (letter != stop):
+        put(letters, target + length, letter)
+        length += 1
+        letter = at(text, start + length)
+    whole = letter == QUOTE if quoted else length > 0 or stop != SPACE
+    return start + length + quoted if whole else -1, length
 
 
 @uncounted_helper
@@ -191,15 +190,15 @@ def _scan(
     letters: np.ndarray,
     values: np.ndarray,
 ) -> bool:
-    """False if a line is not plain. Each field of a kind has a row of that kind's arrays.
+    """False if a line is not plain. Each field has a row of its kind's arrays; ignored ones share letters[0].
 
     No step passes a line feed, and the text ends in one, so nothing is read past its end.
     """
     position, lines = 0, integers.shape[1]
-    for word in range(len(offsets)):
-        put(offsets, word * (lines + 1), 0)
+    for cell in range(len(offsets)):
+        put(offsets, cell * (lines + 1), 0)
     for line in range(lines):
-        target, word = line, 0
+        target, cell = line, 0
         for field in range(len(kinds)):
             if field:
                 position = _separator(text, position, separator)
@@ -209,16 +208,16 @@ def _scan(
                 position, number = _integer(text, position)
                 put(integers, target, number)
                 target += lines
-            elif at(kinds, field) == WORD:
-                start, used = position, at(offsets, word * (lines + 1) + line)
-                position = _word(text, start, separator, letters, word * len(text) + used)
-                put(offsets, word * (lines + 1) + line + 1, np.int32(used + position - start))
-                word += 1
+            elif at(kinds, field) == TEXT:
+                used = at(offsets, cell * (lines + 1) + line)
+                position, length = _cell(text, position, separator, letters, (cell + 1) * len(text) + used)
+                put(offsets, cell * (lines + 1) + line + 1, np.int32(used + length))
+                cell += 1
             elif at(kinds, field) == VALUE:
                 position, value = _value(text, position, fractions, powers)
                 put(values, line, np.float32(value))
             else:
-                position = _ignored(text, position, separator)
+                position, _ = _cell(text, position, separator, letters, 0)
             if position < 0:
                 return False
         position += at(text, position) == RETURN

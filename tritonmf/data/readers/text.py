@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import chain
 
@@ -33,8 +32,7 @@ def read_text(
     if options.decimal is None and layout.roles.value is not None:
         parser = Parser(layout, parser.evident_mark(first))
     if worth_scanning(size):
-        with suppress(LineError):  # It is met again in its turn.
-            parser = parser.scanning(first)
+        parser = parser.scanning(first)
 
     users, items = IdColumn(), IdColumn()
     values: list[Piece] = []
