@@ -43,7 +43,7 @@ def string_array(strings: Sequence[str]) -> pa.Array:
 def _buffers(cells: Sequence[bytes], offset_type: type) -> list[pa.Buffer | None]:
     import pyarrow as pa
 
-    offsets = np.fromiter(accumulate(map(len, cells), initial=0), offset_type, len(cells) + 1)
+    offsets: np.ndarray = np.fromiter(accumulate(map(len, cells), initial=0), offset_type, len(cells) + 1)
     return [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))]
 
 
