@@ -35,6 +35,8 @@ class Kernels:
         self.case, self.config = case, config
         self.stride = padded(case.factors)
         self._block = SUBSPACE_WIDTH if case.method == "subspace" else case.factors
+        if case.method != "cg":
+            load_scipy_blas()
 
     def schedule(self, rows: CompressedRows) -> Schedule:
         if rows.row_count == 0:
@@ -74,8 +76,6 @@ class Kernels:
         def exactly(first: int, last: int, longest: int) -> None:
             exact.solve_rows(rows, base, *solved, self.case.factors, self._block, first, last)
 
-        if self.case.method != "cg":
-            load_scipy_blas()
         _run(schedule, by_cg if self.case.method == "cg" else exactly)
 
     def accumulate_grams(self, schedule: Schedule, staged: HalfStep, grams: Tensor, right: Tensor) -> None:
