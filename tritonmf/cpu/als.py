@@ -13,7 +13,7 @@ from tritonmf.configs.cpu_als import Config
 from tritonmf.cpu import conjugate, exact
 from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.simd import padded
-from tritonmf.cpu.threads import run_chunks
+from tritonmf.cpu.threads import load_scipy_blas, run_chunks
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import SUBSPACE_WIDTH, HalfStep, Unknowns
 
@@ -35,6 +35,8 @@ class Kernels:
         self.case, self.config = case, config
         self.stride = padded(case.factors)
         self._block = SUBSPACE_WIDTH if case.method == "subspace" else case.factors
+        if case.method != "cg":
+            load_scipy_blas()
 
     def schedule(self, rows: CompressedRows) -> Schedule:
         if rows.row_count == 0:
@@ -77,6 +79,7 @@ class Kernels:
         _run(schedule, by_cg if self.case.method == "cg" else exactly)
 
     def accumulate_grams(self, schedule: Schedule, staged: HalfStep, grams: Tensor, right: Tensor) -> None:
+        load_scipy_blas()
         arguments = self._arrays(schedule, staged), grams.numpy(), right.numpy(), self.case.factors
         _run(schedule, lambda first, last, longest: exact.accumulate_grams(*arguments, first, last))
 

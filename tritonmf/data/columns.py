@@ -12,6 +12,9 @@ from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 
+from tritonmf.data.arrow import to_numpy
+from tritonmf.data.passes import PIECE, assembled, pieces_of
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -59,12 +62,18 @@ def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
 
 def take(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """`table[codes]` without widening all the codes to 64 bits at once."""
-    if 0 < len(codes) <= CHUNK:
+    if 0 < len(codes) <= PIECE:
         return table.take(codes)
-    result = np.empty(len(codes), table.dtype)
-    for part in chunks(len(codes)):
-        result[part] = table.take(codes[part])
-    return result
+    pieces = pieces_of(codes)
+    return assembled(pieces, table.dtype, lambda place, part: np.copyto(part, table.take(pieces[place])))
+
+
+def first_empty(text: pa.Array) -> int | None:
+    """The position of the first empty string, if there is one."""
+    import pyarrow.compute as pc
+
+    lengths = to_numpy(pc.binary_length(text))
+    return None if lengths.all() else int(lengths.argmin())
 
 
 def is_tensor(thing: Any) -> bool:
@@ -93,7 +102,7 @@ def _arrow_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    column = _to_arrow(column)
+    column = _chunked(column)
     if pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     if column.null_count:
@@ -101,11 +110,11 @@ def _arrow_column(column: Any, name: str) -> np.ndarray | pa.ChunkedArray:
     if len(column) == 0:
         return np.empty(0, np.int64)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():
-        return column.to_numpy()
+        return to_numpy(column)
     return column
 
 
-def _to_arrow(column: Any) -> pa.ChunkedArray:
+def _chunked(column: Any) -> pa.ChunkedArray:
     import pyarrow as pa
 
     if hasattr(column, "to_arrow"):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tritonmf.cpu.threads import run_chunks
 from tritonmf.data.columns import EntryError
 from tritonmf.data.ids import Ids
+from tritonmf.data.passes import PIECE, all_below, rows_of
 from tritonmf.data.times import as_times
 from tritonmf.data.values import as_values
 
@@ -24,10 +27,17 @@ class Entries(NamedTuple):
     source: str | None = None
 
 
+def encode_sides(users: Any, items: Any) -> list[tuple[Ids, np.ndarray]]:
+    """Each side's ids and codes. Long columns go side by side, since part of the work takes one core."""
+    sides = (users, "user id"), (items, "item id")
+    if length_hint(users) < PIECE:
+        return [Ids.encode(*side) for side in sides]
+    return run_chunks(lambda side: Ids.encode(*sides[side]), 2)
+
+
 def from_columns(user: Any, item: Any, value: Any = None, time: Any = None) -> Entries:
     """Entries from a column for each role."""
-    user_index, user_codes = Ids.encode(user, "user id")
-    item_index, item_codes = Ids.encode(item, "item id")
+    (user_index, user_codes), (item_index, item_codes) = encode_sides(user, item)
     values = None if value is None else as_values(value)
     times = None if time is None else as_times(time)
     return Entries(user_index, item_index, user_codes, item_codes, values, times)
@@ -49,9 +59,27 @@ def from_scipy(matrix: Any) -> Entries:
         raise ValueError(
             f"A sparse matrix must have two dimensions, not {matrix.ndim}. Take one row as matrix[[row]]."
         )
+    if matrix.format in ("csr", "csc"):
+        return _from_compressed(matrix)
     listed = matrix.tocoo(copy=False)
     found = from_coordinates(listed.shape, listed.row, listed.col, listed.data)
     return _without_padding(found, getattr(matrix, "blocksize", (1, 1)))
+
+
+def _from_compressed(matrix: Any) -> Entries:
+    """What `tocoo` would list, which expands and checks the indices on one core."""
+    by_row = 1 if matrix.format == "csr" else -1
+    offsets, (outer_count, inner_count) = matrix.indptr, matrix.shape[::by_row]
+    inner, stored = matrix.indices[: offsets[-1]], matrix.data[: offsets[-1]]
+    if not (
+        (len(offsets), offsets[0]) == (outer_count + 1, 0)
+        and len(inner) == len(stored) == offsets[-1]
+        and (offsets[1:] >= offsets[:-1]).all()
+        and all_below(inner, inner_count)
+    ):
+        raise ValueError(f"The sparse matrix is damaged: its indices do not fit its shape, {matrix.shape}.")
+    rows, columns = (rows_of(offsets), inner)[::by_row]
+    return from_coordinates(matrix.shape, rows, columns, stored)
 
 
 def from_torch(tensor: Any) -> Entries:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tritonmf.data import encoding
+from tritonmf.data.arrow import to_arrow, to_numpy
 from tritonmf.data.columns import EntryError, is_tensor, read_only, spelling, take
 
 if TYPE_CHECKING:
@@ -37,7 +38,12 @@ class Ids(ABC):
     def encode(column: Any, name: str = "id") -> tuple[Ids, np.ndarray]:
         """A column's distinct ids, sorted, and each entry's position in them as int32."""
         distinct, codes = encoding.encode(column, name)
-        return _wrap(distinct, None), codes
+        return Ids.ascending(distinct), codes
+
+    @staticmethod
+    def ascending(distinct: np.ndarray | pa.Array) -> Ids:
+        """Ids that are known to be distinct and sorted: 64-bit integers, or Arrow's large strings."""
+        return _wrap(distinct, None)
 
     @staticmethod
     def range(count: int) -> Ids:
@@ -84,6 +90,16 @@ class Ids(ABC):
     def to_arrow(self) -> pa.Array:
         """All the ids as an Arrow array, without a copy."""
 
+    def one_beginning_with(self, signs: bytes) -> str | None:
+        """A string among the ids whose first character is one of these, if there is one."""
+        return None
+
+    def categories(self, positions: np.ndarray) -> pa.DictionaryArray:
+        """The ids at these positions as a categorical column, which has no Python object for an entry."""
+        import pyarrow as pa
+
+        return pa.DictionaryArray.from_arrays(to_arrow(positions), self.to_arrow())
+
     def find(self, ids: Any) -> np.ndarray:
         """The position of each id as int64, or -1 where it is unknown."""
         if isinstance(ids, Ids):
@@ -123,15 +139,16 @@ class Ids(ABC):
             numbers = encoding.integers_as_written(text) if isinstance(self, _IntegerIds) else None
             return Ids.of(text if numbers is None else numbers)
         both = pa.concat_arrays([mine, theirs])
-        order = pc.array_sort_indices(both).to_numpy().astype(np.int32)
-        return _wrap(both.to_numpy() if isinstance(self, _IntegerIds) else both, order)
+        order = to_numpy(pc.array_sort_indices(both)).astype(np.int32)
+        return _wrap(to_numpy(both) if isinstance(self, _IntegerIds) else both, order)
 
     def subset(self, positions: np.ndarray) -> Ids:
         """The ids at these distinct positions, in that order."""
         ranks = positions if self._order is None else np.argsort(self._order)[positions]
         order = None if np.all(ranks[1:] > ranks[:-1]) else np.argsort(ranks).astype(np.int32)
-        chosen = self.array[positions] if isinstance(self, _IntegerIds) else self.to_arrow().take(positions)
-        return _wrap(chosen, order)
+        if isinstance(self, _IntegerIds):
+            return _wrap(self.array[positions], order)
+        return _wrap(self.to_arrow().take(to_arrow(positions)), order)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ids.from_arrays, (self.to_arrays(),)
@@ -164,7 +181,8 @@ class Ids(ABC):
         import pyarrow.compute as pc
 
         theirs, ours = (ids.to_arrow().cast(pa.large_string()) for ids in (other, self))
-        return pc.index_in(theirs, ours).fill_null(-1).to_numpy().astype(np.int64)
+        (unknown,) = to_arrow(np.array([-1], np.int32))
+        return to_numpy(pc.index_in(theirs, ours).fill_null(unknown)).astype(np.int64)
 
 
 class _IntegerIds(Ids):
@@ -183,9 +201,7 @@ class _IntegerIds(Ids):
         return take(self._numbers, np.asarray(positions))
 
     def to_arrow(self) -> pa.Array:
-        import pyarrow as pa
-
-        return pa.array(self._numbers)
+        return to_arrow(self._numbers)
 
     @cached_property
     def _ascending(self) -> np.ndarray:
@@ -242,6 +258,10 @@ class _TextIds(Ids):
         return pa.LargeStringArray.from_buffers(
             len(self), pa.py_buffer(self._offsets), pa.py_buffer(self._text)
         )
+
+    def one_beginning_with(self, signs: bytes) -> str | None:
+        found = np.flatnonzero(np.isin(self._text[self._offsets[:-1]], list(signs)))
+        return self._bytes(found[0]).decode() if len(found) else None
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {"text": self._text, "offsets": self._offsets}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tritonmf.data.arrow import to_numpy
 from tritonmf.data.columns import EntryError, as_column, at_first_use, is_text, read_only, take
+from tritonmf.data.passes import converted, extremes, pieces_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -28,11 +31,12 @@ def as_times(column: Any, dayfirst: bool | None = None, decimal: str | None = No
         times = _seconds(times)
     if times.dtype.kind not in "iuf":
         raise TypeError(f"The times must be numbers or dates, not {times.dtype}.")
-    if times.dtype.kind == "f" and not (finite := np.isfinite(times)).all():
-        raise EntryError("the time is missing or not finite.", finite.argmin())
-    small = len(times) == 0 or -(2**63) <= int(times.min()) <= int(times.max()) < 2**63
-    whole = times.dtype.kind != "f" or np.array_equal(times, np.floor(times))
-    return read_only(times, np.int64 if small and whole else np.float64)
+    earliest, latest = extremes(pieces_of(times)) if len(times) else (0, 0)
+    if not (math.isfinite(earliest) and math.isfinite(latest)):
+        raise EntryError("the time is missing or not finite.", np.isfinite(times).argmin())
+    small = -(2**63) <= earliest <= latest < 2**63
+    whole = times.dtype.kind != "f" or all((piece == np.floor(piece)).all() for piece in pieces_of(times))
+    return read_only(converted(times, np.int64 if small and whole else np.float64))
 
 
 def _seconds(moments: np.ndarray) -> np.ndarray:
@@ -51,14 +55,14 @@ def _arrow_times(column: pa.ChunkedArray, dayfirst: bool | None, decimal: str | 
     if pa.types.is_dictionary(column.type):
         return as_times(column.cast(column.type.value_type), dayfirst, decimal)
     if pa.types.is_decimal(column.type):
-        return column.cast(pa.float64()).to_numpy()
+        return to_numpy(column.cast(pa.float64()))
     if not is_text(column):
-        return column.to_numpy()
+        return to_numpy(column) if pa.types.is_timestamp(column.type) else column.to_numpy()
     if (times := regular_times(column)) is not None:
         return times
     encoded = column.cast(pa.large_string()).dictionary_encode().combine_chunks()
     with at_first_use(encoded.indices):
-        return take(_spelled_times(encoded.dictionary, dayfirst, decimal), encoded.indices.to_numpy())
+        return take(_spelled_times(encoded.dictionary, dayfirst, decimal), to_numpy(encoded.indices))
 
 
 def regular_times(text: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
@@ -69,7 +73,7 @@ def regular_times(text: pa.Array | pa.ChunkedArray) -> np.ndarray | None:
 
     try:
         text[:1].cast(pa.int64())
-        return text.cast(pa.int64()).to_numpy()
+        return to_numpy(text.cast(pa.int64()))
     except pa.ArrowInvalid:
         moments = iso_moments(text)
         return None if moments is None else _seconds(moments)

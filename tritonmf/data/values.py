@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tritonmf.data.arrow import to_numpy
 from tritonmf.data.columns import EntryError, as_column, is_text, read_only
+from tritonmf.data.passes import converted, extremes, pieces_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,9 +22,8 @@ def as_values(column: Any, decimal: str | None = None) -> np.ndarray:
         numbers = _arrow_numbers(numbers, decimal)
     if numbers.dtype.kind not in "biuf":
         raise TypeError(f"The values must be real numbers, not {numbers.dtype}.")
-    with np.errstate(over="ignore"):
-        values = read_only(numbers, np.float32)
-    if len(values) and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+    values = read_only(converted(numbers, np.float32))
+    if len(values) and not all(map(math.isfinite, extremes(pieces_of(values)))):
         position = int(np.isfinite(values).argmin())
         number = numbers[position]
         cause = "is too large for float32" if np.isfinite(number) else "is not a finite number"
@@ -37,7 +39,7 @@ def _arrow_numbers(column: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
     if pa.types.is_dictionary(column.type):
         return as_values(column.cast(column.type.value_type), decimal)
     if pa.types.is_decimal(column.type):
-        return column.cast(pa.float64()).to_numpy()
+        return to_numpy(column.cast(pa.float64()))
     if not is_text(column):
         raise TypeError(f"The values must be real numbers, not {column.type}.")
     return numerals.numbers(column.cast(pa.large_string()).combine_chunks(), "value", decimal)

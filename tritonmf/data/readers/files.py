@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import re
 import zipfile
 import zlib
@@ -21,6 +22,7 @@ import pyarrow as pa
 
 # Parsed as one task. Larger blocks fall out of the cache and share a small file among fewer threads.
 BLOCK_BYTES = 1 << 20
+HEAD_BYTES = 1 << 14
 # How far a block's end moves back to get out of a quoted field that spans lines.
 MOST_LINES_IN_FIELD = 1000
 
@@ -52,6 +54,13 @@ class Block:
     # The file's name, where a folder is read.
     origin: str = ""
 
+    def head(self) -> Block:
+        """The first few hundred records."""
+        start = self.text[:HEAD_BYTES]
+        end = _last_record_end(start)
+        whole = end > 0 and start.count(b'"', 0, end) % 2 == 0 and start[end - 1 : end] == b"\n"
+        return Block(start[:end], self.first_line, self.origin) if whole else self
+
     def after(self, lines: int) -> Block:
         """This block without the lines of the file up to that number."""
         skipped = lines + 1 - self.first_line
@@ -67,6 +76,7 @@ class File:
         self.path = path
         # A pipe gives its bytes only once.
         self._held = None if path.is_file() else path.read_bytes()
+        self.size = path.stat().st_size if self._held is None else len(self._held)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -93,10 +103,12 @@ class File:
             return stream.read(512)
 
     @contextmanager
-    def seekable(self) -> Iterator[IO[bytes]]:
-        """The decompressed bytes, for a reader that jumps about in them."""
+    def seekable(self) -> Iterator[pa.NativeFile]:
+        """The decompressed bytes, for a reader that jumps about in them, on any number of threads."""
         with self.open() as stream:
-            yield stream if isinstance(stream, io.BufferedReader) else io.BytesIO(stream.read())
+            plain = isinstance(stream, io.BufferedReader)
+            with pa.OSFile(os.fsencode(self.path)) if plain else pa.BufferReader(stream.read()) as source:
+                yield source
 
     def blocks(self, encoding: str | None) -> Iterator[Block]:
         """The text, cut between records."""
@@ -108,7 +120,7 @@ class File:
             if text:
                 text = _line_feeds(text)
                 yield Block(text, line)
-                line += _count(text, "\n")
+                line += count_of(text, "\n")
         if rest.strip(b"\x1a"):
             yield Block(_line_feeds(rest.rstrip(b"\x1a") + b"\n"), line)
 
@@ -144,8 +156,8 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def _count(text: bytes, character: str) -> int:
-    # Several times quicker than bytes.count, and it lets other threads run.
+def count_of(text: bytes, character: str) -> int:
+    """Several times quicker than `bytes.count`, and it lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
 
@@ -161,7 +173,7 @@ def _line_feeds(text: bytes) -> bytes:
 def _last_record_end(text: bytes) -> int:
     ending = b"\n" if b"\n" in text else b"\r"
     last = end = text.rfind(ending) + 1
-    quotes = _count(text[:end], '"') if b'"' in text else 0
+    quotes = count_of(text[:end], '"') if b'"' in text else 0
     for _ in range(MOST_LINES_IN_FIELD):
         if quotes % 2 == 0:
             return end or last

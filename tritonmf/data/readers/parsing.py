@@ -4,20 +4,27 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from tritonmf.data import numerals
-from tritonmf.data.columns import EntryError, first_uncastable, quoted
+from tritonmf.data import numerals, roles
+from tritonmf.data.arrow import binary_array
+from tritonmf.data.columns import EntryError, first_empty, first_uncastable, quoted
 from tritonmf.data.readers.collecting import Piece, plain_integers, plain_words
 from tritonmf.data.readers.files import Block, LineError
-from tritonmf.data.readers.sniffing import Layout, is_comment
+from tritonmf.data.readers.sniffing import SEPARATORS, Layout, is_comment
 from tritonmf.data.times import regular_times
 from tritonmf.data.values import as_values
+from tritonmf.startup import collector_paused
+
+if TYPE_CHECKING:
+    from tritonmf.data.readers.scanning import Scanner
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,36 @@ class Parser:
 
     layout: Layout
     decimal: str | None
+    scanner: Scanner | None = None
+
+    def scanning(self, start: Block) -> Parser:
+        """This parser with the compiled scan in front, unless the file's start shows that it is no use."""
+        separator, used = self.layout.dialect.separator, self.layout.roles.positions()
+        if separator not in SEPARATORS or len(self.layout.names) > self.layout.width:
+            return self
+        with collector_paused("numba"):
+            from tritonmf.data.readers.scanning import IGNORED, INTEGER, TEXT, VALUE, Scanner
+
+        head = start.head().text
+        kinds = tuple(TEXT if place in used.values() else IGNORED for place in range(self.layout.width))
+        fractions = self.decimal == "." or (self.decimal is None and separator != ";")
+        scanner = Scanner(separator.encode(), kinds, fractions)
+        if scanner.scan(head) is None:
+            return self
+        for role, place in used.items():
+            kinds = (
+                *scanner.kinds[:place],
+                VALUE if role == "value" else INTEGER,
+                *scanner.kinds[place + 1 :],
+            )
+            if (numeric := replace(scanner, kinds=kinds)).scan(head) is not None:
+                scanner = numeric
+        return replace(self, scanner=scanner)
 
     def parse(self, block: Block) -> dict[str, Piece]:
         """The piece for each role, or nothing if the block has no entries."""
         try:
-            return self._converted(self._fields(block))
+            return self._converted(self._scanned_fields(block) or self._fields(block))
         except (pa.ArrowInvalid, EntryError):
             # Empty rows, comments or a repeated header may be all that is wrong.
             pass
@@ -41,6 +73,13 @@ class Parser:
 
     def evident_mark(self, block: Block) -> str | None:
         """The decimal mark that the values of this block prove, if any."""
+        separator = self.layout.dialect.separator
+        signs = b'."' if separator == "," else b".,"
+        if not any(sign in block.text for sign in signs):
+            return None
+        return self._mark_in(block.head()) or self._mark_in(block)
+
+    def _mark_in(self, block: Block) -> str | None:
         try:
             fields = self._fields(block)
         except (pa.ArrowInvalid, EntryError):
@@ -51,6 +90,14 @@ class Parser:
     def line_of(self, block: Block, position: int) -> int:
         """The line on which an entry of the block begins."""
         return next(islice(self._entries(block), position, None))[0]
+
+    def _scanned_fields(self, block: Block) -> dict[str, Piece] | None:
+        """Each role's fields as numbers or as bytes, if the compiled scan takes the block."""
+        if self.scanner is None or (found := self.scanner.scan(block.text)) is None:
+            return None
+        fields = {role: found[place] for role, place in self.layout.roles.positions().items()}
+        self._refuse_header(block.text, fields["user"])
+        return fields
 
     def _fields(self, block: Block) -> dict[str, pa.Array]:
         """Each role's fields as bytes, if every record is an entry of the usual width."""
@@ -69,16 +116,19 @@ class Parser:
             csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.binary())),
         )
         fields = {role: _whole(table[str(place)]) for role, place in used.items()}
-        if any(pc.any(pc.not_equal(table[place], b"")).as_py() for place in spare):
+        if any(pc.max(pc.binary_length(table[place])).as_py() for place in spare):
             raise EntryError("a field is under no column.", 0)
-        name = names[used["user"]].encode()
-        if (
-            name
-            and name in text
-            and pc.any(pc.is_in(fields["user"], pa.array([name, BOM_UTF8 + name]))).as_py()
-        ):
-            raise EntryError("the header may be repeated.", 0)
+        self._refuse_header(text, fields["user"])
         return fields
+
+    def _refuse_header(self, text: bytes, users: Piece) -> None:
+        names, value = self.layout.names, self.layout.roles.value
+        if isinstance(users, np.ndarray) or (value is not None and roles.is_usual(names[value])):
+            # A name is no number, so a repeated header shows when the numbers are read.
+            return
+        name = names[self.layout.roles.user].encode()
+        if name and name in text and pc.any(pc.is_in(users, binary_array([name, BOM_UTF8 + name]))).as_py():
+            raise EntryError("the header may be repeated.", 0)
 
     def _entries(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         width = self.layout.width
@@ -94,14 +144,15 @@ class Parser:
     def _tidied_fields(self, block: Block) -> dict[str, pa.Array]:
         rows = [fields for _, fields in self._entries(block)]
         return {
-            role: pa.array([row[place].encode(errors="surrogateescape") for row in rows], pa.binary())
+            role: binary_array([row[place].encode(errors="surrogateescape") for row in rows])
             for role, place in self.layout.roles.positions().items()
         }
 
-    def _converted(self, fields: dict[str, pa.Array]) -> dict[str, Piece]:
+    def _converted(self, fields: dict[str, Piece]) -> dict[str, Piece]:
         if len(fields["user"]) == 0:
             return {}
-        pieces = {role: _ids(fields[role], role) for role in ("user", "item")}
+        pieces = {role: column for role, column in fields.items() if isinstance(column, np.ndarray)}
+        pieces |= {role: _ids(fields[role], role) for role in ("user", "item") if role not in pieces}
         text = {role: _decoded(column) for role, column in fields.items() if role not in pieces}
         if "value" in text:
             doubt_points = self.layout.dialect.separator == ";"
@@ -136,6 +187,6 @@ def _ids(column: pa.Array, role: str) -> Piece:
     if (words := plain_words(column)) is not None:
         return words
     text = pc.utf8_trim_whitespace(_decoded(column))
-    if (position := pc.index(text, "").as_py()) >= 0:
+    if (position := first_empty(text)) is not None:
         raise EntryError(f"the {role} id is empty.", position)
     return text
