@@ -14,6 +14,7 @@ from tritonmf.cpu import conjugate, exact
 from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.simd import padded
 from tritonmf.cpu.threads import run_chunks
+from tritonmf.cpu.views import as_array
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import SUBSPACE_WIDTH, HalfStep, Unknowns
 
@@ -59,7 +60,7 @@ class Kernels:
                 target.copy_(source)
         rows, base = self._arrays(schedule, staged), staged.base.numpy()
         solved = [
-            _array(part) for part in (unknowns.penalties, unknowns.bias_penalties, out.factors, out.biases)
+            as_array(part) for part in (unknowns.penalties, unknowns.bias_penalties, out.factors, out.biases)
         ]
         kernel, ahead, spread = (
             conjugate.solve_rows(self.stride),
@@ -82,13 +83,9 @@ class Kernels:
 
     def _arrays(self, schedule: Schedule, step: HalfStep) -> exact.RowArrays:
         rows = schedule.rows
-        entries = rows.offsets.numpy(), rows.columns.numpy(), _array(rows.values)
-        fixed = step.fixed.factors.numpy(), _array(step.fixed.biases)
+        entries = rows.offsets.numpy(), rows.columns.numpy(), as_array(rows.values)
+        fixed = step.fixed.factors.numpy(), as_array(step.fixed.biases)
         return exact.RowArrays(*entries, *fixed, self.case.implicit, float(step.confidence))
-
-
-def _array(tensor: Tensor | None) -> np.ndarray:
-    return np.empty(0, np.float32) if tensor is None else tensor.numpy()
 
 
 def _run(schedule: Schedule, work: Callable[[int, int, int], None]) -> None:

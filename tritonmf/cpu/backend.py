@@ -19,6 +19,7 @@ from tritonmf.configs.case import Hardware
 from tritonmf.cpu import dense, grouping
 from tritonmf.cpu.simd import aligned_zeros
 from tritonmf.cpu.threads import one_thread_each, run_chunks, thread_count
+from tritonmf.cpu.views import as_array
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.backend import Backend
 
@@ -62,14 +63,13 @@ class CpuBackend(Backend):
     def compress(
         self, rows: Tensor, columns: Tensor, values: Tensor | None, shape: tuple[int, int]
     ) -> CompressedRows:
-        return _as_rows(
-            grouping.compress(rows.numpy(), shape[0], _array(values), columns=columns.numpy()), shape[1]
-        )
+        parts = grouping.compress(rows.numpy(), shape[0], as_array(values), columns=columns.numpy())
+        return _as_rows(parts, values is not None, shape[1])
 
     def transpose(self, rows: CompressedRows) -> CompressedRows:
         columns, offsets = rows.columns.numpy(), rows.offsets.numpy()
-        parts = grouping.compress(columns, rows.column_count, _array(rows.values), source_offsets=offsets)
-        return _as_rows(parts, rows.row_count)
+        parts = grouping.compress(columns, rows.column_count, as_array(rows.values), source_offsets=offsets)
+        return _as_rows(parts, rows.values is not None, rows.row_count)
 
     def sum_columns(self, rows: CompressedRows, vector: Tensor) -> Tensor:
         out = np.empty(rows.row_count)
@@ -79,17 +79,12 @@ class CpuBackend(Backend):
         return torch.from_numpy(out)
 
     def gram(self, table: Tensor, weights: Tensor | None = None) -> Tensor:
-        return torch.from_numpy(dense.gram(table.numpy(), _array(weights)))
+        return torch.from_numpy(dense.gram(table.numpy(), as_array(weights)))
 
     def transform(self, table: Tensor, matrix: Tensor) -> None:
         dense.transform(table.numpy(), matrix.numpy())
 
 
-def _array(tensor: Tensor | None) -> np.ndarray | None:
-    return None if tensor is None else tensor.numpy()
-
-
-def _as_rows(parts: tuple[np.ndarray, np.ndarray, np.ndarray | None], column_count: int) -> CompressedRows:
-    offsets, columns, values = parts
-    carried = None if values is None else torch.from_numpy(values)
-    return CompressedRows(torch.from_numpy(offsets), torch.from_numpy(columns), carried, column_count)
+def _as_rows(parts: tuple[np.ndarray, ...], valued: bool, column_count: int) -> CompressedRows:
+    offsets, columns, values = map(torch.from_numpy, parts)
+    return CompressedRows(offsets, columns, values if valued else None, column_count)

@@ -15,6 +15,7 @@ from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.jit import kernel
 from tritonmf.cpu.simd import LANES, at, fma, load, padded, prefetch, put, splat, total
 from tritonmf.cpu.threads import run_chunks
+from tritonmf.cpu.views import as_array
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.backend import Side
 from tritonmf.protocols.ccd import ENTERING, GAIN_ROWS, LEAVING, NEGLIGIBLE, Term, Visit
@@ -140,7 +141,7 @@ class Kernels:
 
     def subtract_scores(self, schedule: Schedule, solved: Side, fixed: Side) -> None:
         entries, chunks = schedule.arrays(), schedule.chunks
-        sides = [_array(part) for side in (solved, fixed) for part in (side.factors, side.biases)]
+        sides = [as_array(part) for side in (solved, fixed) for part in (side.factors, side.biases)]
         run_chunks(lambda chunk: _subtract_scores(*entries, *sides, *chunks[chunk]), len(chunks))
 
     def sum_term(
@@ -160,7 +161,3 @@ class Kernels:
     ) -> None:
         if active:
             _solve_term(sums.numpy(), penalties.numpy(), np.float32(least), current.numpy(), gains.numpy())
-
-
-def _array(tensor: Tensor | None) -> np.ndarray:
-    return np.empty(0, np.float32) if tensor is None else tensor.numpy()

@@ -66,7 +66,9 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    kind, data = signature.args[0], values[0]
+    if isinstance(kind, types.Array):
+        data = context.make_array(kind)(context, builder, data).data
     return builder.bitcast(builder.gep(data, [values[1]]), pointee.as_pointer())
 
 
@@ -75,6 +77,19 @@ def _call(builder: Any, name: str, result: Any, values: Any, **options: Any) -> 
     return builder.call(
         cgutils.get_or_insert_function(builder.module, function_type, name), values, **options
     )
+
+
+@intrinsic
+def on_stack(typing: Any, count: Any) -> Any:
+    """Room for a constant number of floats. Vectors reached only at constant offsets stay in registers."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value // LANES))
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(count), generate
 
 
 @intrinsic
