@@ -38,7 +38,7 @@ def test_the_basis_keeps_predictions_and_makes_the_gram_diagonal(rank_of_solved)
     random = np.random.default_rng(0)
     solved = random.normal(size=(30, rank_of_solved)) @ random.normal(size=(rank_of_solved, 6))
     fixed, weights = 5 * random.normal(size=(20, 6)), random.random((20, 1))
-    basis = balanced_basis(solved.T @ solved, fixed.T @ (weights * fixed), fixed.T @ fixed)
+    basis = balanced_basis(solved.T @ solved, fixed.T @ (weights * fixed), fixed.T @ fixed, 0)
     x, y = solved @ basis.solved, fixed @ basis.fixed
     np.testing.assert_allclose(x @ y.T, solved @ fixed.T, atol=1e-9)
     np.testing.assert_allclose(y.T @ y, np.diag(basis.diagonal), atol=1e-9)

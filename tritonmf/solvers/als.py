@@ -26,6 +26,13 @@ CG_TOLERANCE = 0.03
 # Ratings with a smaller penalty for each entry than this are fitted more closely, and CG must follow.
 USUAL_PENALTY = 0.04
 
+# Under CG, balancing may leave the penalty this share above its least. It saves most eigendecompositions.
+BALANCE_SLACK = 1e-4
+
+# CG on ratings wants the basis only as a preconditioner, which ages slowly. Changing it in iterations 0, 2,
+# 8, 14 and so on ended within 0.1% of changing it in each, on MovieLens and Jester, and as often below.
+FIRST_BALANCE, BALANCE_PERIOD = 2, 6
+
 # In standard units. It keeps a row with fewer entries than factors solvable under `regularization=0`.
 LEAST_PENALTY = Penalty(constant=1e-6, per_entry=1e-7)
 
@@ -57,20 +64,30 @@ class AlsSolver(Solver):
         self._user_half = self._half("user", self.users, task.matrix.by_user)
         self._item_half = self._half("item", self.items, task.matrix.by_item)
         self._item_half.penalty_gram = np.zeros((rank, rank))
-        self._shared_diagonal: np.ndarray | None = None  # both sides', from balancing them for the items
+        self._by_cg = task.case.method == "cg"
+        self._kept_diagonal: np.ndarray | None = None  # both sides', from when ratings were last balanced
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
         half_step = partial(self._half_step, penalty_factor, self._tolerance(iteration, penalty_factor))
+        rebalance = not self._by_cg or penalty_factor != 1 or iteration % BALANCE_PERIOD == FIRST_BALANCE
         return {
-            "items": partial(half_step, self._item_half, self._user_half),
-            "users": partial(half_step, self._user_half, self._item_half),
+            "items": partial(half_step, self._item_half, self._user_half, rebalance),
+            "users": partial(half_step, self._user_half, self._item_half, False),
         }
 
     def resolved(self) -> dict[str, Any]:
         return {"solver": self.task.case.method}
 
+    def state(self, last_use: bool = False) -> dict[str, np.ndarray]:
+        kept = {} if self._kept_diagonal is None else {"diagonal": self._kept_diagonal.copy()}
+        return super().state(last_use) | kept
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        super().restore(state)
+        self._kept_diagonal = np.array(state["diagonal"]) if "diagonal" in state else None
+
     def refresh(self) -> None:
-        self._user_half.penalty_gram = self._item_half.penalty_gram = self._shared_diagonal = None
+        self._user_half.penalty_gram = self._item_half.penalty_gram = self._kept_diagonal = None
 
     def _half(self, name: str, side: Side, rows: CompressedRows) -> _Half:
         task, objective = self.task, self.task.objective
@@ -86,9 +103,11 @@ class AlsSolver(Solver):
         solve = task.placement.row_solver(name, rows, self.kernels, task.case)
         return _Half(name, side, count, solve, floored(objective.standard_penalty), bias_penalties)
 
-    def _half_step(self, penalty_factor: float, tolerance: float, solved: _Half, fixed: _Half) -> None:
-        diagonal, self._shared_diagonal = self._shared_diagonal, None
-        if diagonal is None or solved is self._item_half:
+    def _half_step(
+        self, penalty_factor: float, tolerance: float, solved: _Half, fixed: _Half, rebalance: bool
+    ) -> None:
+        diagonal = self._kept_diagonal
+        if diagonal is None or rebalance:
             diagonal = self._change_basis(solved, fixed)
         step = self._step(fixed, diagonal, tolerance)
         biases = None if solved.bias_penalties is None else solved.bias_penalties * penalty_factor
@@ -116,12 +135,12 @@ class AlsSolver(Solver):
         )
         # Implicit feedback needs YᵀY itself diagonal.
         plain = self._gram(fixed, None) if task.case.implicit and not uniform else None
-        basis = task.placement.peers.agree(partial(balanced_basis, solved_gram, fixed_gram, plain))
+        slack = BALANCE_SLACK * self._by_cg
+        basis = task.placement.peers.agree(partial(balanced_basis, solved_gram, fixed_gram, plain, slack))
         if solved_gram.any():
             self._transform(solved, basis.solved)
-            # Ratings only want a preconditioner, and the next half-step's fixed side stays near this one's.
-            if solved is self._item_half and not task.case.implicit:
-                self._shared_diagonal = basis.diagonal
+            if not task.case.implicit:
+                self._kept_diagonal = basis.diagonal.astype(np.float32)
         self._transform(fixed, basis.fixed)
         fixed.penalty_gram = basis.fixed_penalty_gram
         return basis.diagonal
