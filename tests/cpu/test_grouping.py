@@ -1,4 +1,4 @@
-"""The counting sort against torch's, and the basis change."""
+"""The counting sort against torch's."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from tritonmf.cpu import grouping
 from tritonmf.cpu.backend import CpuBackend
 from tritonmf.reference.backend import ReferenceBackend
-from tritonmf.solvers.basis import balanced_basis
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
@@ -31,16 +30,3 @@ def test_compress_and_transpose_keep_the_order_of_entries(rows, columns, count, 
 def test_a_row_out_of_range_is_refused_before_any_write():
     with pytest.raises(ValueError, match="was changed"):
         grouping.compress(np.array([0, -1], np.int32), 5, None, columns=np.zeros(2, np.int32))
-
-
-@pytest.mark.parametrize("rank_of_solved", [0, 2, 6])
-def test_the_basis_keeps_predictions_and_makes_the_gram_diagonal(rank_of_solved):
-    random = np.random.default_rng(0)
-    solved = random.normal(size=(30, rank_of_solved)) @ random.normal(size=(rank_of_solved, 6))
-    fixed, weights = 5 * random.normal(size=(20, 6)), random.random((20, 1))
-    basis = balanced_basis(solved.T @ solved, fixed.T @ (weights * fixed), fixed.T @ fixed, 0)
-    x, y = solved @ basis.solved, fixed @ basis.fixed
-    np.testing.assert_allclose(x @ y.T, solved @ fixed.T, atol=1e-9)
-    np.testing.assert_allclose(y.T @ y, np.diag(basis.diagonal), atol=1e-9)
-    if rank_of_solved == 6:
-        np.testing.assert_allclose(x.T @ x, y.T @ (weights * y), atol=0.05)

@@ -8,6 +8,7 @@ import torch
 
 from tritonmf.configs.case import Case, DataProfile
 from tritonmf.configs.cpu_als import Config
+from tritonmf.cpu import claims
 from tritonmf.cpu.backend import CpuBackend
 from tritonmf.cpu.exact import PIECE
 from tritonmf.cpu.simd import padded
@@ -87,6 +88,11 @@ def test_cg_leaves_a_solved_row_alone(variant):
     problem = Problem(31, "cg", variant)
     problem.start = problem.solve(reference.Kernels(problem.case))
     problem.check(1e-5)
+
+
+def test_cg_takes_every_chunk_when_calls_are_short(monkeypatch):
+    monkeypatch.setattr(claims, "CALL_WORK", 1)
+    Problem(31, "cg", "biases").check(1e-4)
 
 
 def test_cg_on_all_zeros_divides_nothing_by_zero():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from tritonmf.configs.case import Case, Hardware
 from tritonmf.configs.cpu_als import Config
 from tritonmf.cpu import conjugate, exact
+from tritonmf.cpu.claims import run_claimed
 from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.simd import padded
 from tritonmf.cpu.threads import run_chunks
@@ -20,6 +22,9 @@ from tritonmf.protocols.als import SUBSPACE_WIDTH, HalfStep, Unknowns
 
 # A row costs about as much as this many entries, whatever its length.
 ROW_COST = 8
+
+# CG takes about this many multiply-adds for each float of each entry's vector.
+CG_WORK = 8
 
 # The most multiply-adds in a chunk of exact solves, so that Ctrl-C is seen within a second.
 EXACT_CHUNK = 1 << 31
@@ -62,24 +67,24 @@ class Kernels:
         solved = [
             as_array(part) for part in (unknowns.penalties, unknowns.bias_penalties, out.factors, out.biases)
         ]
-        kernel, ahead, spread = (
-            conjugate.solve_rows(self.stride),
-            self.config.prefetch_entries,
-            staged.spread.numpy(),
+        if self.case.method != "cg":
+            _run(schedule, partial(exact.solve_rows, rows, base, *solved, self.case.factors, self._block))
+            return
+        chunks = np.array(schedule.chunks, np.int64).reshape(-1, 3)
+        longest = int(chunks[:, 2].max(initial=0))
+        settings = np.float32(staged.tolerance), self.config.prefetch_entries, chunks
+        kernel = partial(
+            conjugate.solve_rows(self.stride), rows, base, staged.spread.numpy(), *solved, *settings
         )
-
-        def by_cg(first: int, last: int, longest: int) -> None:
-            space = conjugate.scratch(self.stride, longest)
-            kernel(rows, base, spread, *solved, np.float32(staged.tolerance), ahead, space, first, last)
-
-        def exactly(first: int, last: int, longest: int) -> None:
-            exact.solve_rows(rows, base, *solved, self.case.factors, self._block, first, last)
-
-        _run(schedule, by_cg if self.case.method == "cg" else exactly)
+        run_claimed(
+            lambda claims: kernel(conjugate.scratch(self.stride, longest), claims),
+            len(chunks),
+            CG_WORK * self.config.chunk_entries * self.stride,
+        )
 
     def accumulate_grams(self, schedule: Schedule, staged: HalfStep, grams: Tensor, right: Tensor) -> None:
         arguments = self._arrays(schedule, staged), grams.numpy(), right.numpy(), self.case.factors
-        _run(schedule, lambda first, last, longest: exact.accumulate_grams(*arguments, first, last))
+        _run(schedule, partial(exact.accumulate_grams, *arguments))
 
     def _arrays(self, schedule: Schedule, step: HalfStep) -> exact.RowArrays:
         rows = schedule.rows
@@ -88,5 +93,5 @@ class Kernels:
         return exact.RowArrays(*entries, *fixed, self.case.implicit, float(step.confidence))
 
 
-def _run(schedule: Schedule, work: Callable[[int, int, int], None]) -> None:
-    run_chunks(lambda chunk: work(*schedule.chunks[chunk]), len(schedule.chunks))
+def _run(schedule: Schedule, work: Callable[[int, int], None]) -> None:
+    run_chunks(lambda chunk: work(*schedule.chunks[chunk][:2]), len(schedule.chunks))

@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from tritonmf.cpu.claims import Claims
 from tritonmf.cpu.jit import helper, kernel
 from tritonmf.cpu.simd import (
     LANES,
     aligned_zeros,
     at,
+    claim,
     fma,
     load,
     load_four,
@@ -84,9 +86,9 @@ def _compiled(unrolled: int) -> Any:
         biases: np.ndarray,
         tolerance: float,
         ahead: int,
+        chunks: np.ndarray,
         space: Any,
-        first: int,
-        last: int,
+        claims: Claims,
     ) -> None:
         stride = unrolled if unrolled else factors.shape[1]
         table, columns, biased = rows.table, rows.columns, len(biases) > 0
@@ -94,7 +96,14 @@ def _compiled(unrolled: int) -> Any:
         r, p, q = RESIDUAL * stride, DIRECTION * stride, PRODUCT * stride
         scaling, inverse = SCALING * stride, INVERSE * stride
         zero = splat(ZERO)
-        for row in range(first, last):
+        row, last, quota = -1, 0, claims.quota
+        while True:
+            row += 1
+            if row == last:
+                chunk = claim(claims.cursor) if quota else claims.chunks
+                if chunk >= claims.chunks:
+                    return
+                row, last, quota = at(chunks, 3 * chunk), at(chunks, 3 * chunk + 1), quota - 1
             begin, x = at(rows.offsets, row), row * stride
             count = at(rows.offsets, row + 1) - begin
             if count == 0:
@@ -104,16 +113,32 @@ def _compiled(unrolled: int) -> Any:
                     put(biases, row, ZERO)
                 continue
             _list_terms(rows, begin, count, stride, places, a, b)
+            penalty = splat(at(penalties, row))
+            bias_penalty = at(bias_penalties, row) if biased else ZERO
+
+            if count == 1:
+                # The commonest row of a long tail. With D the diagonal, x = D⁻¹y·b / (1 + a·yᵀD⁻¹y).
+                y0, squares = at(places, 0), zero
+                for k in range(0, stride, LANES):
+                    direction = load(table, y0 + k) / (load(base, k) + penalty)
+                    squares = fma(direction, load(table, y0 + k), squares)
+                    store(vectors, p + k, direction)
+                bias_p = ONE / bias_penalty if biased else ZERO
+                length = at(b, 0) / (ONE + at(a, 0) * (total(squares) + bias_p))
+                for k in range(0, stride, LANES):
+                    store(factors, x + k, splat(length) * load(vectors, p + k))
+                if biased:
+                    put(biases, row, length * bias_p)
+                continue
 
             # Step 0 takes p = x and α = 1 to make the residual, b − A·x, with the code of the other steps.
-            penalty, share = splat(at(penalties, row)), splat(ZERO if rows.implicit else np.float32(count))
+            share = splat(ZERO if rows.implicit else np.float32(count))
             for k in range(0, stride, LANES):
                 diagonal = fma(share, load(spread, k), load(base, k) + penalty)
                 store(vectors, scaling + k, diagonal)
                 store(vectors, inverse + k, splat(ONE) / diagonal)
                 store(vectors, p + k, load(factors, x + k))
                 store(vectors, r + k, zero)
-            bias_penalty = at(bias_penalties, row) if biased else ZERO
             bias_scaling = bias_penalty + np.float32(count)
             bias_inverse = ONE / bias_scaling if biased else ZERO
             bias = bias_p = at(biases, row) if biased else ZERO
@@ -196,5 +221,5 @@ def _compiled(unrolled: int) -> Any:
 
 
 def solve_rows(stride: int) -> Any:
-    """The kernel for tables of a stride. It solves rows `first` to `last` in place."""
+    """The kernel for tables of a stride. It solves in place the `chunks` of a schedule that it claims."""
     return _compiled(stride if stride <= LONGEST_UNROLLED else 0)

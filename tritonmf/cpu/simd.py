@@ -250,3 +250,14 @@ def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values, values[2].type))
 
     return types.void(array, types.int64, array.dtype), generate
+
+
+@intrinsic
+def claim(typing: Any, cursor: Any) -> Any:
+    """The number in an array of one int64, which goes up by one. No two threads get the same."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = context.make_array(cursor)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(cursor), generate
