@@ -34,7 +34,7 @@ def balanced_basis(solved: np.ndarray, fixed: np.ndarray, gram: np.ndarray | Non
 
     The penalty may end above its least by about the share `slack`.
     """
-    traces = np.trace(solved), np.trace(fixed)
+    traces = solved.trace(), fixed.trace()
     if not np.isfinite(sum(traces)):
         raise FloatingPointError(
             "the factors overflowed float32: rescale the values, or raise regularization"
@@ -61,7 +61,7 @@ def _balance(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """With fixed = L·Lᵀ and Lᵀ·solved·L = U·S²·Uᵀ: A = L·U·S^-½, B = A⁻ᵀ, and both Grams become S."""
     lower = np.linalg.cholesky(_floored(fixed))
-    inner = lower.T @ _floored(solved) @ lower
+    inner = _between(lower, solved)
     forward, backward, squares = lower, _inverse(lower).T, inner.diagonal()
     if not _excess(inner) < slack:
         squares, turn = _strongest_first(inner)
@@ -71,22 +71,37 @@ def _balance(
     return forward / roots, backward * roots, diagonal
 
 
+def _between(lower: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    """Lᵀ·gram·L, with the Gram floored. That of the side that was last held fixed is diagonal."""
+    if np.count_nonzero(gram) > np.count_nonzero(gram.diagonal()):
+        return lower.T @ _floored(gram) @ lower
+    scaled = lower * np.sqrt(gram.diagonal() + _floor(gram))[:, None]
+    return scaled.T @ scaled
+
+
 def _excess(inner: np.ndarray) -> float:
     """By what share the penalty exceeds its least if U = I, to second order in what is off the diagonal."""
     strengths = np.sqrt(inner.diagonal())
-    terms = np.square(inner) / np.add.outer(strengths, strengths)
+    terms = np.square(inner)
+    terms /= np.add.outer(strengths, strengths)
     np.fill_diagonal(terms, 0)
     return float((1 / strengths) @ terms @ (1 / strengths) / (4 * strengths.sum()))
 
 
+def _floor(gram: np.ndarray) -> float:
+    return FLOOR * gram.trace() / len(gram) ** 0.5
+
+
 def _floored(gram: np.ndarray) -> np.ndarray:
     """The Gram, lifted clear of its rounding and so positive definite."""
-    identity, floor = np.eye(len(gram)), FLOOR * np.trace(gram) / np.sqrt(len(gram))
+    lifted, floor = gram.copy(), _floor(gram)
     try:
-        np.linalg.cholesky(gram + floor / 2 * identity)
+        np.fill_diagonal(lifted, gram.diagonal() + floor / 2)
+        np.linalg.cholesky(lifted)
     except np.linalg.LinAlgError:  # One direction dwarfs the rest, as under an outlier.
         floor = -2 * np.linalg.eigvalsh(gram)[0]
-    return gram + floor * identity
+    np.fill_diagonal(lifted, gram.diagonal() + floor)
+    return lifted
 
 
 def _inverse(lower: np.ndarray) -> np.ndarray:
