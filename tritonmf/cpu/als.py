@@ -16,7 +16,7 @@ from tritonmf.cpu.claims import run_claimed
 from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.simd import padded
 from tritonmf.cpu.threads import run_chunks
-from tritonmf.cpu.views import as_array
+from tritonmf.cpu.views import view_of
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.als import SUBSPACE_WIDTH, HalfStep, Unknowns
 
@@ -65,7 +65,7 @@ class Kernels:
                 target.copy_(source)
         rows, base = self._arrays(schedule, staged), staged.base.numpy()
         solved = [
-            as_array(part) for part in (unknowns.penalties, unknowns.bias_penalties, out.factors, out.biases)
+            view_of(part) for part in (unknowns.penalties, unknowns.bias_penalties, out.factors, out.biases)
         ]
         if self.case.method != "cg":
             _run(schedule, partial(exact.solve_rows, rows, base, *solved, self.case.factors, self._block))
@@ -88,8 +88,8 @@ class Kernels:
 
     def _arrays(self, schedule: Schedule, step: HalfStep) -> exact.RowArrays:
         rows = schedule.rows
-        entries = rows.offsets.numpy(), rows.columns.numpy(), as_array(rows.values)
-        fixed = step.fixed.factors.numpy(), as_array(step.fixed.biases)
+        entries = rows.offsets.numpy(), rows.columns.numpy(), view_of(rows.values)
+        fixed = step.fixed.factors.numpy(), view_of(step.fixed.biases)
         return exact.RowArrays(*entries, *fixed, self.case.implicit, float(step.confidence))
 
 

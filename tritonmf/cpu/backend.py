@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from tritonmf.configs.case import Hardware
 from tritonmf.cpu import dense, grouping
 from tritonmf.cpu.simd import aligned_zeros
 from tritonmf.cpu.threads import one_thread_each, run_chunks, thread_count
-from tritonmf.cpu.views import as_array
+from tritonmf.cpu.views import view_of
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.backend import Backend
 
@@ -63,12 +64,12 @@ class CpuBackend(Backend):
     def compress(
         self, rows: Tensor, columns: Tensor, values: Tensor | None, shape: tuple[int, int]
     ) -> CompressedRows:
-        parts = grouping.compress(rows.numpy(), shape[0], as_array(values), columns=columns.numpy())
+        parts = grouping.compress(rows.numpy(), shape[0], view_of(values), columns=columns.numpy())
         return _as_rows(parts, values is not None, shape[1])
 
     def transpose(self, rows: CompressedRows) -> CompressedRows:
         columns, offsets = rows.columns.numpy(), rows.offsets.numpy()
-        parts = grouping.compress(columns, rows.column_count, as_array(rows.values), source_offsets=offsets)
+        parts = grouping.compress(columns, rows.column_count, view_of(rows.values), source_offsets=offsets)
         return _as_rows(parts, rows.values is not None, rows.row_count)
 
     def sum_columns(self, rows: CompressedRows, vector: Tensor) -> Tensor:
@@ -79,12 +80,12 @@ class CpuBackend(Backend):
         return torch.from_numpy(out)
 
     def gram(self, table: Tensor, weights: Tensor | None = None) -> Tensor:
-        return torch.from_numpy(dense.gram(table.numpy(), as_array(weights)))
+        return torch.from_numpy(dense.gram(table.numpy(), view_of(weights)))
 
     def transform(self, table: Tensor, matrix: Tensor) -> None:
         dense.transform(table.numpy(), matrix.numpy())
 
 
-def _as_rows(parts: tuple[np.ndarray, ...], valued: bool, column_count: int) -> CompressedRows:
+def _as_rows(parts: tuple[Any, ...], valued: bool, column_count: int) -> CompressedRows:
     offsets, columns, values = map(torch.from_numpy, parts)
     return CompressedRows(offsets, columns, values if valued else None, column_count)

@@ -15,7 +15,7 @@ from tritonmf.cpu.grouping import row_chunks
 from tritonmf.cpu.jit import kernel
 from tritonmf.cpu.simd import LANES, at, fma, load, padded, prefetch, put, splat, total
 from tritonmf.cpu.threads import run_chunks
-from tritonmf.cpu.views import as_array
+from tritonmf.cpu.views import view_of
 from tritonmf.layout.rows import CompressedRows
 from tritonmf.protocols.backend import Side
 from tritonmf.protocols.ccd import ENTERING, GAIN_ROWS, LEAVING, NEGLIGIBLE, Term, Visit
@@ -141,7 +141,7 @@ class Kernels:
 
     def subtract_scores(self, schedule: Schedule, solved: Side, fixed: Side) -> None:
         entries, chunks = schedule.arrays(), schedule.chunks
-        sides = [as_array(part) for side in (solved, fixed) for part in (side.factors, side.biases)]
+        sides = [view_of(part) for side in (solved, fixed) for part in (side.factors, side.biases)]
         run_chunks(lambda chunk: _subtract_scores(*entries, *sides, *chunks[chunk]), len(chunks))
 
     def sum_term(

@@ -3,7 +3,8 @@
     A·p = (base + λ)∘p + Σ aⱼ·(yⱼ·p)·yⱼ
 
 Each pass reads a row's vectors where they lie in the table, four at a time. Forming the Gram is several
-times slower at every row length. A bias rides beside each vector as a scalar.
+times slower at every row length. A bias rides beside each vector as a scalar. A row of one entry is
+solved directly.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ RESIDUAL, DIRECTION, PRODUCT, SCALING, INVERSE = range(5)
 
 
 def scratch(stride: int, longest_row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """One thread's space: CG's vectors, and each entry's place in the table, a and b."""
+    """One call's space: CG's vectors, and each entry's place in the table, a and b."""
     size = longest_row + 4
     return (
         aligned_zeros(5, stride),

@@ -145,6 +145,6 @@ def transform(table: np.ndarray, matrix: np.ndarray) -> None:
     panels = aligned_zeros(stride, stride).reshape(-1, stride, LANES)
     panels[:] = matrix.reshape(stride, -1, LANES).transpose(1, 0, 2)
     filled = panels.any(axis=2)
-    used = np.column_stack([filled.argmax(axis=1), stride - filled[:, ::-1].argmax(axis=1)])
+    used = np.column_stack([filled.argmax(axis=1), stride - np.fliplr(filled).argmax(axis=1)])
     step = TRANSFORM_ROWS * max(4, CHUNK_WORK // (TRANSFORM_ROWS * stride**2))
     _run(partial(_transform, table, panels, used), table, step, (TRANSFORM_ROWS, stride + LANES))

@@ -6,6 +6,6 @@ import numpy as np
 from torch import Tensor
 
 
-def as_array(tensor: Tensor | None) -> np.ndarray:
+def view_of(tensor: Tensor | None) -> np.ndarray:
     """A view without a copy. None becomes an empty array, so that one compiled kernel serves both cases."""
     return np.empty(0, np.float32) if tensor is None else tensor.numpy()

@@ -26,12 +26,14 @@ CG_TOLERANCE = 0.03
 # Ratings with a smaller penalty for each entry than this are fitted more closely, and CG must follow.
 USUAL_PENALTY = 0.04
 
-# Under CG, balancing may leave the penalty this share above its least. It saves most eigendecompositions.
-BALANCE_SLACK = 1e-4
+# Under CG, balancing may leave the penalty this share above its least. Half of the changes then need no eigh.
+BALANCE_SLACK = 2e-5
 
-# CG on ratings wants the basis only as a preconditioner, which ages slowly. Changing it in iterations 0, 2,
-# 8, 14 and so on ended within 0.1% of changing it in each, on MovieLens and Jester, and as often below.
-FIRST_BALANCE, BALANCE_PERIOD = 2, 6
+# CG on ratings wants the basis only as a preconditioner, which ages slowly and costs the square of the rank.
+# So after the opening iterations it is kept for one iteration for each so many factors. Keeping it for six
+# moved the objective by under 0.1%, either way, on MovieLens and Jester.
+FACTORS_PER_BALANCE = 64
+SETTLED_ITERATION = 2
 
 # In standard units. It keeps a row with fewer entries than factors solvable under `regularization=0`.
 LEAST_PENALTY = Penalty(constant=1e-6, per_entry=1e-7)
@@ -65,11 +67,12 @@ class AlsSolver(Solver):
         self._item_half = self._half("item", self.items, task.matrix.by_item)
         self._item_half.penalty_gram = np.zeros((rank, rank))
         self._by_cg = task.case.method == "cg"
+        self._balance_period = -(-rank // FACTORS_PER_BALANCE) if self._by_cg else 1
         self._kept_diagonal: np.ndarray | None = None  # both sides', from when ratings were last balanced
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
         half_step = partial(self._half_step, penalty_factor, self._tolerance(iteration, penalty_factor))
-        rebalance = not self._by_cg or penalty_factor != 1 or iteration % BALANCE_PERIOD == FIRST_BALANCE
+        rebalance = penalty_factor != 1 or (iteration - SETTLED_ITERATION) % self._balance_period == 0
         return {
             "items": partial(half_step, self._item_half, self._user_half, rebalance),
             "users": partial(half_step, self._user_half, self._item_half, False),
