@@ -34,7 +34,7 @@ PANEL_ROWS = GRAM_ROWS + 1
 CHUNK_WORK = 1 << 22
 
 # The most floats in the chunks' Grams that wait to be added.
-WAITING_FLOATS = 1 << 22
+WAITING_FLOATS = 1 << 21
 
 
 @helper
@@ -125,7 +125,7 @@ def gram(table: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Σ weight·y·yᵀ in float64. Empty weights are all 1."""
     stride = _stride(table)
     # Chunks are long enough to be worth adding their parts, and the same for any number of threads.
-    step = max(CHUNK_WORK // stride**2, min(4 * stride, 4096))
+    step = max(CHUNK_WORK // stride**2, min(8 * stride, 4096))
     batch = step * max(thread_count(), WAITING_FLOATS // stride**2)
     total = np.zeros(stride**2)
     for first in range(0, len(table), batch):
