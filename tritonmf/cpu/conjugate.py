@@ -74,6 +74,18 @@ def _list_terms(rows: Any, begin: int, count: int, stride: int, places: Any, a: 
         put(b, j, ZERO)
 
 
+@helper
+def _four_places(columns: np.ndarray, entry: int, stride: int) -> tuple[int, int, int, int]:
+    """Where the vectors of four entries start. Past the end, the last entry's."""
+    last = len(columns) - 1
+    return (
+        at(columns, min(entry, last)) * stride,
+        at(columns, min(entry + 1, last)) * stride,
+        at(columns, min(entry + 2, last)) * stride,
+        at(columns, min(entry + 3, last)) * stride,
+    )
+
+
 @cache
 def _compiled(unrolled: int) -> Any:
     @kernel
@@ -177,7 +189,13 @@ def _compiled(unrolled: int) -> Any:
                         weight = fma(load_four(b, j), right, weight)
                         weights = weights + weight
                         s0, s1, s2, s3 = splat_four(weight)
+                        next0, next1, next2, next3 = _four_places(columns, begin + j + 4, stride)
                         for k in range(0, stride, LANES):
+                            if not unrolled:  # Fetching the next four meanwhile saves a fifth at 512 factors.
+                                prefetch(table, next0 + k)
+                                prefetch(table, next1 + k)
+                                prefetch(table, next2 + k)
+                                prefetch(table, next3 + k)
                             product = fma(load(table, y0 + k), s0, load(vectors, q + k))
                             product = fma(load(table, y1 + k), s1, product)
                             product = fma(load(table, y2 + k), s2, product)
