@@ -34,6 +34,9 @@ class HalfStep:
     # CG is preconditioned by M = base + λ_row, plus n·spread for n ratings (λ_bias + n for the bias).
     # A step that starts from rᵀM⁻¹r ≤ tolerance²·xᵀMx is the last, so every row takes at least one.
     tolerance: float
+    # Under "cg" a row with entries ends at start + relaxation·(solution − start): x, also in the rule above,
+    # moves this many times each step. The other methods are only ever given 1.
+    relaxation: float = 1.0
 
 
 @dataclass(frozen=True)
