@@ -1,11 +1,11 @@
-"""Implicit ALS at 1024 factors against `implicit`, with the objective that each ends at."""
+"""Implicit ALS at 1024 factors against `implicit`: the time to the objective that it ends at."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from benchmarks import sets
-from benchmarks.harness import OURS, race
+from benchmarks.reaching import race_to_objective
 from benchmarks.suites.implicit_als import Problem
 
 ITERATIONS = 15
@@ -17,5 +17,6 @@ def run(quick: bool) -> Iterator[dict]:
         return
     problem = Problem(name)
     problem.ours(factors, 1).run()
-    entrants = {OURS: problem.ours(factors, ITERATIONS)} | problem.peers(factors, ITERATIONS, ("implicit",))
-    yield race(f"{factors} factors, {ITERATIONS} iterations", name, entrants, rounds=1, warm=False)
+    yield race_to_objective(
+        f"{factors} factors", name, problem.fits(factors, ("implicit",)), ITERATIONS, rounds=1
+    )

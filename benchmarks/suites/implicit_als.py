@@ -9,22 +9,23 @@ import numpy as np
 
 import tritonmf as tmf
 from benchmarks import sets
-from benchmarks.harness import OURS, Entrant, race
+from benchmarks.harness import OURS, Entrant
 from benchmarks.peers import als as peers
+from benchmarks.reaching import Fit, race_equally, race_to_objective
 
 BOTH = ("irspack", "implicit")
 
-# (data, ranks, the peers' iterations, ours, rounds, peers). Converged fits differ by a thousandth of a
-# percent either way, so on Gowalla we take one more iteration to end no worse. The largest sets leave out
-# `implicit`, which is the slower peer at 64 factors on all the others.
+# (data, ranks, iterations, rounds, peers, the kind of race). The largest sets are too slow to search, and
+# leave out `implicit`, which is the slower peer at 64 factors on all the others.
 CASES = (
-    ("gowalla", (32, 64, 128), 15, 16, 3, BOTH),
-    ("lastfm-2k", (10, 50, 100, 200), 15, 15, 3, BOTH),
-    ("ml-20m 100k", (64,), 15, 15, 3, BOTH),
-    ("ml-20m 1M", (10, 50, 100, 200, 512), 15, 15, 1, BOTH),
-    ("lastfm-360k 17M", (64,), 5, 5, 1, ("irspack",)),
-    ("netflix 99M", (64,), 3, 3, 1, ("irspack",)),
+    ("gowalla", (32, 64, 128), 15, 3, BOTH, race_to_objective),
+    ("lastfm-2k", (10, 50, 100, 200), 15, 3, BOTH, race_to_objective),
+    ("ml-20m 100k", (64,), 15, 3, BOTH, race_to_objective),
+    ("ml-20m 1M", (10, 50, 100, 200, 512), 15, 1, BOTH, race_to_objective),
+    ("lastfm-360k 17M", (64,), 5, 1, ("irspack",), race_equally),
+    ("netflix 99M", (64,), 3, 1, ("irspack",), race_equally),
 )
+QUICK_CASES = (("tiny", (8,), 2, 1, BOTH, race_to_objective),)
 
 MOST_TEST_USERS = 30_000
 
@@ -53,16 +54,19 @@ class Problem:
 
         return Entrant(fit, self.quality)
 
-    def peers(self, factors: int, iterations: int, names: tuple[str, ...]) -> dict[str, Entrant]:
+    def fits(self, factors: int, names: tuple[str, ...]) -> dict[str, Fit]:
+        """Ours, and those of the named peers that are installed."""
         extra = self.matrix.copy()
         extra.data -= 1
-        shared = factors, self.settings["regularization"], iterations
-        fits = {"implicit": partial(peers.implicit, self.matrix), "irspack": partial(peers.irspack, extra)}
-        return {
-            name: Entrant(partial(fits[name], *shared), self.quality)
-            for name in names
-            if peers.installed(name)
-        }
+        runs = {"implicit": partial(peers.implicit, self.matrix), "irspack": partial(peers.irspack, extra)}
+
+        def peer(name: str, iterations: int) -> Entrant:
+            return Entrant(
+                partial(runs[name], factors, self.settings["regularization"], iterations), self.quality
+            )
+
+        installed = {name: partial(peer, name) for name in names if peers.installed(name)}
+        return {OURS: partial(self.ours, factors)} | installed
 
     def quality(self, factors: tuple[np.ndarray, np.ndarray]) -> dict[str, float]:
         ids = {"user_ids": self.train.user_ids, "item_ids": self.train.item_ids}
@@ -74,12 +78,10 @@ class Problem:
 
 
 def run(quick: bool) -> Iterator[dict]:
-    for name, ranks, iterations, ours, rounds, names in [("tiny", (8,), 2, 2, 1, BOTH)] if quick else CASES:
+    for name, ranks, iterations, rounds, names, race in QUICK_CASES if quick else CASES:
         if not sets.available(name):
             continue
         problem = Problem(name)
         for factors in ranks:
             problem.ours(factors, 1).run()
-            entrants = {OURS: problem.ours(factors, ours)} | problem.peers(factors, iterations, names)
-            task = f"{factors} factors, {iterations} iterations" + f" (ours {ours})" * (ours != iterations)
-            yield race(task, name, entrants, rounds, warm=False)
+            yield race(f"{factors} factors", name, problem.fits(factors, names), iterations, rounds)

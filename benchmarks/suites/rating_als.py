@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 import tritonmf as tmf
 from benchmarks import sets
-from benchmarks.harness import OURS, Entrant, race
+from benchmarks.harness import OURS, Entrant
 from benchmarks.peers import als as peers
+from benchmarks.reaching import race_to_objective
 
 ITERATIONS = 12
 
@@ -55,6 +56,12 @@ def _quality(train: Any, test: Any, regularization: float, model: tuple[Any, ...
     return {"objective": objective, "rmse": (error / int(known.sum())) ** 0.5}
 
 
+def _entrant(
+    fit: Callable[[int], Any], quality: Callable[[Any], dict[str, float]], iterations: int
+) -> Entrant:
+    return Entrant(partial(fit, iterations), quality)
+
+
 def run(quick: bool) -> Iterator[dict]:
     fits = {OURS: _ours} | ({"cmfrec": peers.cmfrec} if peers.installed("cmfrec") else {})
     for name, ranks, rounds in [("tiny", (8,), 1)] if quick else CASES:
@@ -65,6 +72,8 @@ def run(quick: bool) -> Iterator[dict]:
         quality = partial(_quality, train, test, regularization)
         for factors in ranks:
             _ours(matrix, factors, regularization, 1)
-            arguments = matrix, factors, regularization, ITERATIONS
-            entrants = {who: Entrant(partial(fit, *arguments), quality) for who, fit in fits.items()}
-            yield race(f"{factors} factors, {ITERATIONS} iterations", name, entrants, rounds, warm=False)
+            entrants = {
+                who: partial(_entrant, partial(fit, matrix, factors, regularization), quality)
+                for who, fit in fits.items()
+            }
+            yield race_to_objective(f"{factors} factors", name, entrants, ITERATIONS, rounds)
