@@ -84,6 +84,16 @@ def test_1024_factors(method):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+def test_relaxation_carries_rows_past_their_solution(variant):
+    problem = Problem(31, "cg", variant)
+    start, solution = problem.start.factors, problem.solve(reference.Kernels(problem.case)).factors
+    problem.step = replace(problem.step, relaxation=1.6)
+    expected = (start + 1.6 * (solution - start)) * (problem.rows.lengths() > 0)[:, None]
+    torch.testing.assert_close(problem.solve(problem.kernels).factors, expected, atol=2e-4, rtol=0)
+    problem.check(2e-4)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_cg_leaves_a_solved_row_alone(variant):
     problem = Problem(31, "cg", variant)
     problem.start = problem.solve(reference.Kernels(problem.case))

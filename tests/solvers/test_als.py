@@ -1,5 +1,7 @@
 """What the ALS solver carries from one iteration to the next."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,35 @@ HIGH_RANK = {"factors": 200, "iterations": 6, "regularization": 0.1, "device": "
 @pytest.fixture(scope="module")
 def ratings():
     return tmf.datasets.synthetic((300, 200, 9_000), device="cpu")
+
+
+@pytest.fixture(params=[tmf.ALS, tmf.ImplicitALS])
+def kind(request):
+    return partial(request.param, factors=8, regularization=0.1, regularization_scale="count", device="cpu")
+
+
+def test_relaxation_reaches_a_lower_objective_in_fewer_iterations(kind, ratings, monkeypatch):
+    relaxed = kind(iterations=10).fit(ratings).loss(ratings)
+    monkeypatch.setattr(als, "RELAXATION", 1.0)
+    assert relaxed < kind(iterations=15).fit(ratings).loss(ratings)
+
+
+def test_each_relaxed_iteration_lowers_the_objective(kind, ratings):
+    def loss_after(count):
+        model = kind(iterations=20).fit(ratings, callback=lambda record: record.iteration == count)
+        return model.loss(ratings)
+
+    assert (np.diff([loss_after(count) for count in range(1, 9)]) < 0).all()
+
+
+@pytest.mark.parametrize("patience", [None, 1])
+def test_the_users_that_a_fit_keeps_are_the_solutions_of_their_rows(kind, ratings, patience, monkeypatch):
+    monkeypatch.setattr(als, "CG_TOLERANCE", 1e-4)
+    train, test = ratings.split(0.2)
+    model = kind(iterations=30 if patience else 3, regularization=0.01)
+    model.fit(train, validation=test, patience=patience)
+    assert len(model.history) < 30
+    np.testing.assert_allclose(model.user_vectors(data=train)[1], model.user_vectors()[1], atol=1e-3)
 
 
 def test_a_kept_basis_reaches_the_objective_of_one_changed_in_every_iteration(ratings, monkeypatch):

@@ -72,7 +72,12 @@ class Kernels:
             return
         chunks = np.array(schedule.chunks, np.int64).reshape(-1, 3)
         longest = int(chunks[:, 2].max(initial=0))
-        settings = np.float32(staged.tolerance), self.config.prefetch_entries, chunks
+        settings = (
+            np.float32(staged.tolerance),
+            np.float32(staged.relaxation),
+            self.config.prefetch_entries,
+            chunks,
+        )
         kernel = partial(
             conjugate.solve_rows(self.stride), rows, base, staged.spread.numpy(), *solved, *settings
         )

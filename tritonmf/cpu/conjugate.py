@@ -98,6 +98,7 @@ def _compiled(unrolled: int) -> Any:
         factors: np.ndarray,
         biases: np.ndarray,
         tolerance: float,
+        relaxation: float,
         ahead: int,
         chunks: np.ndarray,
         space: Any,
@@ -137,11 +138,12 @@ def _compiled(unrolled: int) -> Any:
                     squares = fma(direction, load(table, y0 + k), squares)
                     store(vectors, p + k, direction)
                 bias_p = ONE / bias_penalty if biased else ZERO
-                length = at(b, 0) / (ONE + at(a, 0) * (total(squares) + bias_p))
+                move = relaxation * at(b, 0) / (ONE + at(a, 0) * (total(squares) + bias_p))
                 for k in range(0, stride, LANES):
-                    store(factors, x + k, splat(length) * load(vectors, p + k))
+                    kept = splat(ONE - relaxation) * load(factors, x + k)
+                    store(factors, x + k, fma(splat(move), load(vectors, p + k), kept))
                 if biased:
-                    put(biases, row, length * bias_p)
+                    put(biases, row, move * bias_p + (ONE - relaxation) * at(biases, row))
                 continue
 
             # Step 0 takes p = x and α = 1 to make the residual, b − A·x, with the code of the other steps.
@@ -208,7 +210,8 @@ def _compiled(unrolled: int) -> Any:
                     )
                     if not curvature > 0:
                         break
-                    length = move = error / curvature
+                    length = error / curvature
+                    move = relaxation * length
                 else:
                     move = ZERO
                 bias += move * bias_p

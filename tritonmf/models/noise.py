@@ -51,7 +51,7 @@ def penalty_share(core: CompressedRows, objective: Objective, factors: int) -> f
         errors: list[float] = []
         for share in LADDER:
             for iteration in range(ITERATIONS_PER_RUNG):
-                solver.iterate(iteration, share)
+                solver.conclude(iteration, share)
             errors.append(_error(solver, users, items, values))
             if len(errors) > 1 and errors[-1] > errors[-2]:
                 break

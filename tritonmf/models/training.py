@@ -175,7 +175,11 @@ def _iterate(
             if options.patience is not None and iteration - standing.best_iteration >= options.patience:
                 break
             watch = Stopwatch(solver.task.backend)
-            solver.iterate(iteration, objective.penalty_factor(iteration, iterations))
+            # Under patience, any iteration may turn out to be the one that is kept.
+            kept = iteration == iterations - 1 or options.patience is not None
+            (solver.conclude if kept else solver.iterate)(
+                iteration, objective.penalty_factor(iteration, iterations)
+            )
             record = Record(iteration=iteration + 1, seconds=peers.agree(watch.seconds))
             if validation is not None:
                 record[validation.metric] = peers.agree(

@@ -39,10 +39,14 @@ class Kernels:
             diagonals = np.column_stack([diagonals, as_float64(unknowns.bias_penalties)])
         for row, (gram, right) in enumerate(self._sums(schedule, staged)):
             system = gram + np.diag(diagonals[row])
-            if self.case.method == "subspace" and schedule.offsets[row + 1] > schedule.offsets[row]:
+            filled = schedule.offsets[row + 1] > schedule.offsets[row]
+            if self.case.method == "subspace" and filled:
                 _sweep_blocks(system, right, solutions[row], rank)
             else:
-                solutions[row] = np.linalg.solve(system, right)
+                solution = np.linalg.solve(system, right)
+                if filled and staged.relaxation != 1:
+                    solution += (staged.relaxation - 1) * (solution - solutions[row])
+                solutions[row] = solution
         unknowns.out.factors.zero_()[:, :rank] = torch.from_numpy(solutions[:, :rank])
         if unknowns.out.biases is not None:
             unknowns.out.biases.copy_(torch.from_numpy(solutions[:, rank]))

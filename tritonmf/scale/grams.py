@@ -38,7 +38,7 @@ def solve_grams(
 
     if case.method == "cg":
         scaling = diagonal if case.implicit else diagonal + counts[:, None] * spread
-        _conjugate_gradients(grams, right, x, scaling, step.tolerance, most_steps)
+        _conjugate_gradients(grams, right, x, scaling, step, most_steps)
     elif case.method == "subspace":
         for first in range(0, rank, SUBSPACE_WIDTH):
             block = slice(first, first + SUBSPACE_WIDTH if first + SUBSPACE_WIDTH < rank else None)
@@ -56,7 +56,7 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _conjugate_gradients(
-    systems: Tensor, right: Tensor, x: Tensor, scaling: Tensor, tolerance: float, most_steps: int
+    systems: Tensor, right: Tensor, x: Tensor, scaling: Tensor, step: HalfStep, most_steps: int
 ) -> None:
     """Improve x in place. Each row stops by the rule of `HalfStep.tolerance`, and then takes steps of 0."""
     residual = right - _times(systems, x)
@@ -64,12 +64,12 @@ def _conjugate_gradients(
     error = (residual * direction).sum(1)
     going = error > 0
     for _ in range(most_steps):
-        final = error <= tolerance**2 * (x * x * scaling).sum(1)
+        final = error <= step.tolerance**2 * (x * x * scaling).sum(1)
         product = _times(systems, direction)
         curvature = (direction * product).sum(1)
         going &= curvature > 0
         length = torch.where(going, error / curvature, 0)[:, None]
-        x.addcmul_(length, direction)
+        x.addcmul_(length, direction, value=step.relaxation)
         residual.addcmul_(length, product, value=-1)
         scaled = residual / scaling
         previous, error = error, (residual * scaled).sum(1)

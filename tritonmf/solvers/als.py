@@ -26,6 +26,10 @@ CG_TOLERANCE = 0.03
 # Ratings with a smaller penalty for each entry than this are fitted more closely, and CG must follow.
 USUAL_PENALTY = 0.04
 
+# Between a fit's first and last iterations, CG moves each row this many times its step. Any factor under 2
+# still lowers the objective. From 1.5 to 1.6, 7 iterations ended below 15 plain ones on Gowalla and Last.fm.
+RELAXATION = 1.6
+
 # Under CG, balancing may leave the penalty this share above its least. Half of the changes then need no eigh.
 BALANCE_SLACK = 2e-5
 
@@ -52,6 +56,15 @@ class _Half:
     penalty_gram: np.ndarray | None = None  # Σλ·xxᵀ (Σxxᵀ if λ is uniform), while it is known
 
 
+@dataclass(frozen=True)
+class _Pace:
+    """What changes from one iteration to the next."""
+
+    penalty_factor: float
+    tolerance: float
+    relaxation: float
+
+
 class AlsSolver(Solver):
     kernels: AlsKernels
 
@@ -71,12 +84,11 @@ class AlsSolver(Solver):
         self._kept_diagonal: np.ndarray | None = None  # both sides', from when ratings were last balanced
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
-        half_step = partial(self._half_step, penalty_factor, self._tolerance(iteration, penalty_factor))
-        rebalance = penalty_factor != 1 or (iteration - SETTLED_ITERATION) % self._balance_period == 0
-        return {
-            "items": partial(half_step, self._item_half, self._user_half, rebalance),
-            "users": partial(half_step, self._user_half, self._item_half, False),
-        }
+        return self._phases(iteration, penalty_factor, RELAXATION if self._by_cg and iteration else 1.0)
+
+    def conclude(self, iteration: int, penalty_factor: float = 1.0) -> None:
+        for phase in self._phases(iteration, penalty_factor, 1.0).values():
+            phase()
 
     def resolved(self) -> dict[str, Any]:
         return {"solver": self.task.case.method}
@@ -106,15 +118,23 @@ class AlsSolver(Solver):
         solve = task.placement.row_solver(name, rows, self.kernels, task.case)
         return _Half(name, side, count, solve, floored(objective.standard_penalty), bias_penalties)
 
-    def _half_step(
-        self, penalty_factor: float, tolerance: float, solved: _Half, fixed: _Half, rebalance: bool
-    ) -> None:
+    def _phases(
+        self, iteration: int, penalty_factor: float, relaxation: float
+    ) -> dict[str, Callable[[], None]]:
+        pace = _Pace(penalty_factor, self._tolerance(iteration, penalty_factor), relaxation)
+        rebalance = penalty_factor != 1 or (iteration - SETTLED_ITERATION) % self._balance_period == 0
+        return {
+            "items": partial(self._half_step, self._item_half, self._user_half, pace, rebalance),
+            "users": partial(self._half_step, self._user_half, self._item_half, pace, False),
+        }
+
+    def _half_step(self, solved: _Half, fixed: _Half, pace: _Pace, rebalance: bool) -> None:
         diagonal = self._kept_diagonal
         if diagonal is None or rebalance:
             diagonal = self._change_basis(solved, fixed)
-        step = self._step(fixed, diagonal, tolerance)
-        biases = None if solved.bias_penalties is None else solved.bias_penalties * penalty_factor
-        solved.solve(step, Unknowns(solved.side, solved.side, solved.penalties * penalty_factor, biases))
+        step = self._step(fixed, diagonal, pace)
+        biases = None if solved.bias_penalties is None else solved.bias_penalties * pace.penalty_factor
+        solved.solve(step, Unknowns(solved.side, solved.side, solved.penalties * pace.penalty_factor, biases))
         solved.penalty_gram = None
 
     def _tolerance(self, iteration: int, penalty_factor: float) -> float:
@@ -148,7 +168,7 @@ class AlsSolver(Solver):
         fixed.penalty_gram = basis.fixed_penalty_gram
         return basis.diagonal
 
-    def _step(self, fixed: _Half, diagonal: np.ndarray, tolerance: float) -> HalfStep:
+    def _step(self, fixed: _Half, diagonal: np.ndarray, pace: _Pace) -> HalfStep:
         task, rank, penalty = self.task, self.task.case.factors, self.task.objective.standard_penalty
         weight = fixed.count
         if penalty.per_entry and not task.case.implicit:
@@ -158,7 +178,7 @@ class AlsSolver(Solver):
         vectors[0, :rank] = diagonal if task.case.implicit else 0
         vectors[1, :rank] = diagonal / weight
         base, spread = torch.from_numpy(vectors).to(task.backend.device)
-        return HalfStep(fixed.side, base, spread, task.confidence, tolerance)
+        return HalfStep(fixed.side, base, spread, task.confidence, pace.tolerance, pace.relaxation)
 
     def _gram(self, half: _Half, weights: Tensor | None) -> np.ndarray:
         task, rank = self.task, self.task.case.factors

@@ -61,6 +61,10 @@ class Solver(ABC):
         for phase in self.phases(iteration, penalty_factor).values():
             phase()
 
+    def conclude(self, iteration: int, penalty_factor: float = 1.0) -> None:
+        """An iteration whose state may become the model."""
+        self.iterate(iteration, penalty_factor)
+
     def resolved(self) -> dict[str, Any]:
         """For the plan: what this solver's own "auto" settings became."""
         return {}
