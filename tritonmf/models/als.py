@@ -75,7 +75,7 @@ class ImplicitALS(_Alternating):
     name: ClassVar[str] = "implicit-als"
     implicit: ClassVar[bool] = True
 
-    iterations: int = 15
+    iterations: int = 8
     regularization_scale: str = "none"
     duplicates: str = "sum"
     alpha: float | str = "auto"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tritonmf.models.statistics import Statistics
 
 # For standardised ratings.
-RATING_PENALTY = Penalty(6, 0.04)
+RATING_PENALTY = Penalty(6, 0.037)
 RATING_BIAS_PENALTY = Penalty(3)
 
 # Without biases the factors carry the mean, which a constant penalty would take from short rows. As far as
@@ -28,7 +28,7 @@ SMALL_MATRIX = 1600
 AMPLE_HISTORY = 25
 
 # The entries together weigh this much beside all the cells.
-ENTRY_SHARE = 0.05
+ENTRY_SHARE = 0.04
 
 
 def given_penalty(regularization: float | Mapping[str, float], scale: str, bias: bool = False) -> Penalty:
@@ -84,7 +84,7 @@ def implicit_objective(
     sparseness = max(0.0, 1 - entries / users / AMPLE_HISTORY)
     offset = 0 if kind == "scaled" else 1
     if isinstance(alpha, str):
-        alpha = (1 + (1 + 9 * sparseness) * ENTRY_SHARE / density - offset) / (size or 1.0)
+        alpha = (1 + (1 + 12 * sparseness) * ENTRY_SHARE / density - offset) / (size or 1.0)
         if kind == "scaled" and statistics.least_size:
             alpha = max(alpha, 1 / statistics.least_size)
     confidence = Confidence(kind, float(alpha))
@@ -97,8 +97,8 @@ def implicit_objective(
     # More where a few items dominate, or where users are too sparse to tell structure from chance; but
     # never so much that the top direction is shrunk away.
     cut = max(
-        0.25 * chance,
-        min(0.25 * chance * (1 + 4 * top**2 / entries), 0.15 * top),
+        0.3 * chance,
+        min(0.3 * chance * (1 + 4 * top**2 / entries), 0.18 * top),
         min(1.2 * sparseness * chance, 0.4 * top),
     )
     return Objective(Penalty((offset + alpha * size) * cut), confidence=confidence)
