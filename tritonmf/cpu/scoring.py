@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tritonmf.layout.catalog import norms_of, rounding_slack
+from tritonmf.layout.catalog import rounding_slack
 from tritonmf.protocols.scoring import NO_ITEM, Exclusions, pack
 
 if TYPE_CHECKING:
     from tritonmf.cpu.scoring_kernels import Panels
 
-# Up to this many multiplications, pairs take NumPy a few milliseconds.
+# Up to this many multiplications, NumPy scores pairs in less time than it takes to load the kernel.
 FEW_PRODUCTS = 1 << 21
+# Calls with this many pairs may be pieces of one job, so their multiplications add up.
+MANY_PAIRS = 1 << 14
 # Up to this many queries, NumPy answers in less time than it takes to arrange the items for the kernel.
 FEW_QUERIES = 8
 # Up to this many scores, NumPy answers in less time than it takes to import Numba and load the kernel.
@@ -30,11 +32,17 @@ SCORES_AT_ONCE = 1 << 22
 
 
 class CpuScoring:
+    def __init__(self) -> None:
+        self.products = 0  # in the long calls so far
+
     def place(self, vectors: np.ndarray) -> np.ndarray:
         return vectors
 
     def pairs(self, left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        if len(rows) * left.shape[1] <= FEW_PRODUCTS:
+        products = len(rows) * left.shape[1]
+        if len(rows) >= MANY_PAIRS:
+            products = self.products = self.products + products
+        if products <= FEW_PRODUCTS and "tritonmf.cpu.scoring_kernels" not in sys.modules:
             return _products(left.take(rows, axis=0), right.take(columns, axis=0))
         from tritonmf.cpu.scoring_kernels import pairs
 
@@ -75,22 +83,28 @@ class CpuCatalog:
     def top_k_directly(self, queries: np.ndarray, k: int, excluded: Exclusions) -> np.ndarray:
         """Screen every member by a matrix product, and score those near or above the k-th best."""
         members = self.members
-        vectors = self.vectors if len(members) == len(self.vectors) else self.vectors[members]
-        biases = self.biases[members]
-        reach = norms_of(queries) * norms_of(vectors).max() + np.abs(biases).max()
+        # Where most items are members, multiplying the others costs less than gathering.
+        vectors = self.vectors if 2 * len(members) > len(self.vectors) else self.vectors[members]
+        biases = self.biases.take(members)
+        # This bound on Σ|x·y| is looser than the norms', and several times faster to find.
+        largest = max(vectors.max(), -vectors.min())
+        reach = np.abs(queries).sum(axis=1, dtype=np.float64) * largest + np.abs(biases).max()
         slacks = reach * rounding_slack(vectors.shape[1]) + np.finfo(np.float32).tiny
         screening_biases = biases.copy()
         screening_biases[self._places(excluded.everywhere)] = -np.inf
         keys = np.full((len(queries), k), NO_ITEM)
         step, kth = max(1, SCORES_AT_ONCE // len(members)), max(0, len(members) - k)
         for first in range(0, len(queries), step):
-            for row, rough in enumerate(queries[first : first + step] @ vectors.T, first):
-                rough += screening_biases
+            for row, products in enumerate(queries[first : first + step] @ vectors.T, first):
+                rough = (
+                    products if len(products) == len(members) else products.take(members)
+                ) + screening_biases
                 rough[
                     self._places(excluded.items[excluded.offsets[row] : excluded.offsets[row + 1]])
                 ] = -np.inf
                 near = np.flatnonzero(rough > np.float32(np.partition(rough, kth)[kth] - 2 * slacks[row]))
-                found = pack(_products(vectors[near], queries[row]) + biases[near], members[near])
+                items = members[near]
+                found = pack(_products(self.vectors[items], queries[row]) + biases[near], items)
                 keys[row, : len(found)] = np.sort(found)[: -k - 1 : -1]
         return keys
 
