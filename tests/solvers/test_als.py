@@ -37,7 +37,7 @@ def test_each_relaxed_iteration_lowers_the_objective(kind, ratings):
 
 @pytest.mark.parametrize("patience", [None, 1])
 def test_the_users_that_a_fit_keeps_are_the_solutions_of_their_rows(kind, ratings, patience, monkeypatch):
-    monkeypatch.setattr(als, "CG_TOLERANCE", 1e-4)
+    monkeypatch.setattr(als, "CG_TOLERANCE", 1e-5)
     train, test = ratings.split(0.2)
     model = kind(iterations=30 if patience else 3, regularization=0.01)
     model.fit(train, validation=test, patience=patience)
