@@ -30,8 +30,8 @@ USUAL_PENALTY = 0.04
 # still lowers the objective. From 1.5 to 1.6, 7 iterations ended below 15 plain ones on Gowalla and Last.fm.
 RELAXATION = 1.6
 
-# Under CG, balancing may leave the penalty this share above its least. Half of the changes then need no eigh.
-BALANCE_SLACK = 2e-5
+# Under CG, balancing may leave the penalty this share above its least. Only the first few changes need eigh.
+BALANCE_SLACK = 1e-4
 
 # CG on ratings wants the basis only as a preconditioner, which ages slowly and costs the square of the rank.
 # So after the opening iterations it is kept for one iteration for each so many factors. Keeping it for six
@@ -156,6 +156,9 @@ class AlsSolver(Solver):
             else half.penalty_gram
             for half in (solved, fixed)
         )
+        if self._by_cg and not task.case.implicit and not solved_gram.any():
+            fixed.penalty_gram = fixed_gram
+            return fixed_gram.diagonal()  # A random start has no better basis to precondition in.
         # Implicit feedback needs YᵀY itself diagonal.
         plain = self._gram(fixed, None) if task.case.implicit and not uniform else None
         slack = BALANCE_SLACK * self._by_cg
