@@ -23,7 +23,8 @@ def kind(request):
 
 def test_relaxation_reaches_a_lower_objective_in_fewer_iterations(kind, ratings, monkeypatch):
     relaxed = kind(iterations=10).fit(ratings).loss(ratings)
-    monkeypatch.setattr(als, "RELAXATION", 1.0)
+    for name in ("IMPLICIT_RELAXATION", "RATING_RELAXATION"):
+        monkeypatch.setattr(als, name, 1.0)
     assert relaxed < kind(iterations=15).fit(ratings).loss(ratings)
 
 

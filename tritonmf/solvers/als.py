@@ -28,7 +28,10 @@ USUAL_PENALTY = 0.04
 
 # Between a fit's first and last iterations, CG moves each row this many times its step. Any factor under 2
 # still lowers the objective. From 1.5 to 1.6, 7 iterations ended below 15 plain ones on Gowalla and Last.fm.
-RELAXATION = 1.6
+IMPLICIT_RELAXATION = 1.6
+
+# At 1.6, ratings save one more iteration in six, but the defaults' held-out error on Jester rises.
+RATING_RELAXATION = 1.3
 
 # Under CG, balancing may leave the penalty this share above its least. Only the first few changes need eigh.
 BALANCE_SLACK = 1e-4
@@ -84,7 +87,8 @@ class AlsSolver(Solver):
         self._kept_diagonal: np.ndarray | None = None  # both sides', from when ratings were last balanced
 
     def phases(self, iteration: int, penalty_factor: float = 1.0) -> Mapping[str, Callable[[], None]]:
-        return self._phases(iteration, penalty_factor, RELAXATION if self._by_cg and iteration else 1.0)
+        relaxation = IMPLICIT_RELAXATION if self.task.case.implicit else RATING_RELAXATION
+        return self._phases(iteration, penalty_factor, relaxation if self._by_cg and iteration else 1.0)
 
     def conclude(self, iteration: int, penalty_factor: float = 1.0) -> None:
         for phase in self._phases(iteration, penalty_factor, 1.0).values():
