@@ -8,6 +8,7 @@ import torch
 
 from tritonmf.configs.case import Case, DataProfile
 from tritonmf.configs.cpu_als import Config
+from tritonmf.cpu import claims
 from tritonmf.cpu.backend import CpuBackend
 from tritonmf.cpu.exact import PIECE
 from tritonmf.cpu.simd import padded
@@ -83,10 +84,25 @@ def test_1024_factors(method):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+def test_relaxation_carries_rows_past_their_solution(variant):
+    problem = Problem(31, "cg", variant)
+    start, solution = problem.start.factors, problem.solve(reference.Kernels(problem.case)).factors
+    problem.step = replace(problem.step, relaxation=1.6)
+    expected = (start + 1.6 * (solution - start)) * (problem.rows.lengths() > 0)[:, None]
+    torch.testing.assert_close(problem.solve(problem.kernels).factors, expected, atol=2e-4, rtol=0)
+    problem.check(2e-4)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_cg_leaves_a_solved_row_alone(variant):
     problem = Problem(31, "cg", variant)
     problem.start = problem.solve(reference.Kernels(problem.case))
     problem.check(1e-5)
+
+
+def test_cg_takes_every_chunk_when_calls_are_short(monkeypatch):
+    monkeypatch.setattr(claims, "CALL_WORK", 1)
+    Problem(31, "cg", "biases").check(1e-4)
 
 
 def test_cg_on_all_zeros_divides_nothing_by_zero():

@@ -3,7 +3,8 @@
     A·p = (base + λ)∘p + Σ aⱼ·(yⱼ·p)·yⱼ
 
 Each pass reads a row's vectors where they lie in the table, four at a time. Forming the Gram is several
-times slower at every row length. A bias rides beside each vector as a scalar.
+times slower at every row length. A bias rides beside each vector as a scalar. A row of one entry is
+solved directly.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from tritonmf.cpu.claims import Claims
 from tritonmf.cpu.jit import helper, kernel
 from tritonmf.cpu.simd import (
     LANES,
     aligned_zeros,
     at,
+    claim,
     fma,
     load,
     load_four,
@@ -44,7 +47,7 @@ RESIDUAL, DIRECTION, PRODUCT, SCALING, INVERSE = range(5)
 
 
 def scratch(stride: int, longest_row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """One thread's space: CG's vectors, and each entry's place in the table, a and b."""
+    """One call's space: CG's vectors, and each entry's place in the table, a and b."""
     size = longest_row + 4
     return (
         aligned_zeros(5, stride),
@@ -71,6 +74,18 @@ def _list_terms(rows: Any, begin: int, count: int, stride: int, places: Any, a: 
         put(b, j, ZERO)
 
 
+@helper
+def _four_places(columns: np.ndarray, entry: int, stride: int) -> tuple[int, int, int, int]:
+    """Where the vectors of four entries start. Past the end, the last entry's."""
+    last = len(columns) - 1
+    return (
+        at(columns, min(entry, last)) * stride,
+        at(columns, min(entry + 1, last)) * stride,
+        at(columns, min(entry + 2, last)) * stride,
+        at(columns, min(entry + 3, last)) * stride,
+    )
+
+
 @cache
 def _compiled(unrolled: int) -> Any:
     @kernel
@@ -83,10 +98,11 @@ def _compiled(unrolled: int) -> Any:
         factors: np.ndarray,
         biases: np.ndarray,
         tolerance: float,
+        relaxation: float,
         ahead: int,
+        chunks: np.ndarray,
         space: Any,
-        first: int,
-        last: int,
+        claims: Claims,
     ) -> None:
         stride = unrolled if unrolled else factors.shape[1]
         table, columns, biased = rows.table, rows.columns, len(biases) > 0
@@ -94,7 +110,14 @@ def _compiled(unrolled: int) -> Any:
         r, p, q = RESIDUAL * stride, DIRECTION * stride, PRODUCT * stride
         scaling, inverse = SCALING * stride, INVERSE * stride
         zero = splat(ZERO)
-        for row in range(first, last):
+        row, last, quota = -1, 0, claims.quota
+        while True:
+            row += 1
+            if row == last:
+                chunk = claim(claims.cursor) if quota else claims.chunks
+                if chunk >= claims.chunks:
+                    return
+                row, last, quota = at(chunks, 3 * chunk), at(chunks, 3 * chunk + 1), quota - 1
             begin, x = at(rows.offsets, row), row * stride
             count = at(rows.offsets, row + 1) - begin
             if count == 0:
@@ -104,16 +127,33 @@ def _compiled(unrolled: int) -> Any:
                     put(biases, row, ZERO)
                 continue
             _list_terms(rows, begin, count, stride, places, a, b)
+            penalty = splat(at(penalties, row))
+            bias_penalty = at(bias_penalties, row) if biased else ZERO
+
+            if count == 1:
+                # The commonest row of a long tail. With D the diagonal, x = D⁻¹y·b / (1 + a·yᵀD⁻¹y).
+                y0, squares = at(places, 0), zero
+                for k in range(0, stride, LANES):
+                    direction = load(table, y0 + k) / (load(base, k) + penalty)
+                    squares = fma(direction, load(table, y0 + k), squares)
+                    store(vectors, p + k, direction)
+                bias_p = ONE / bias_penalty if biased else ZERO
+                move = relaxation * at(b, 0) / (ONE + at(a, 0) * (total(squares) + bias_p))
+                for k in range(0, stride, LANES):
+                    kept = splat(ONE - relaxation) * load(factors, x + k)
+                    store(factors, x + k, fma(splat(move), load(vectors, p + k), kept))
+                if biased:
+                    put(biases, row, move * bias_p + (ONE - relaxation) * at(biases, row))
+                continue
 
             # Step 0 takes p = x and α = 1 to make the residual, b − A·x, with the code of the other steps.
-            penalty, share = splat(at(penalties, row)), splat(ZERO if rows.implicit else np.float32(count))
+            share = splat(ZERO if rows.implicit else np.float32(count))
             for k in range(0, stride, LANES):
                 diagonal = fma(share, load(spread, k), load(base, k) + penalty)
                 store(vectors, scaling + k, diagonal)
                 store(vectors, inverse + k, splat(ONE) / diagonal)
                 store(vectors, p + k, load(factors, x + k))
                 store(vectors, r + k, zero)
-            bias_penalty = at(bias_penalties, row) if biased else ZERO
             bias_scaling = bias_penalty + np.float32(count)
             bias_inverse = ONE / bias_scaling if biased else ZERO
             bias = bias_p = at(biases, row) if biased else ZERO
@@ -151,7 +191,13 @@ def _compiled(unrolled: int) -> Any:
                         weight = fma(load_four(b, j), right, weight)
                         weights = weights + weight
                         s0, s1, s2, s3 = splat_four(weight)
+                        next0, next1, next2, next3 = _four_places(columns, begin + j + 4, stride)
                         for k in range(0, stride, LANES):
+                            if not unrolled:  # Fetching the next four meanwhile saves a fifth at 512 factors.
+                                prefetch(table, next0 + k)
+                                prefetch(table, next1 + k)
+                                prefetch(table, next2 + k)
+                                prefetch(table, next3 + k)
                             product = fma(load(table, y0 + k), s0, load(vectors, q + k))
                             product = fma(load(table, y1 + k), s1, product)
                             product = fma(load(table, y2 + k), s2, product)
@@ -164,7 +210,8 @@ def _compiled(unrolled: int) -> Any:
                     )
                     if not curvature > 0:
                         break
-                    length = move = error / curvature
+                    length = error / curvature
+                    move = relaxation * length
                 else:
                     move = ZERO
                 bias += move * bias_p
@@ -196,5 +243,5 @@ def _compiled(unrolled: int) -> Any:
 
 
 def solve_rows(stride: int) -> Any:
-    """The kernel for tables of a stride. It solves rows `first` to `last` in place."""
+    """The kernel for tables of a stride. It solves in place the `chunks` of a schedule that it claims."""
     return _compiled(stride if stride <= LONGEST_UNROLLED else 0)

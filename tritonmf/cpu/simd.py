@@ -66,7 +66,9 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    kind, data = signature.args[0], values[0]
+    if isinstance(kind, types.Array):
+        data = context.make_array(kind)(context, builder, data).data
     return builder.bitcast(builder.gep(data, [values[1]]), pointee.as_pointer())
 
 
@@ -75,6 +77,19 @@ def _call(builder: Any, name: str, result: Any, values: Any, **options: Any) -> 
     return builder.call(
         cgutils.get_or_insert_function(builder.module, function_type, name), values, **options
     )
+
+
+@intrinsic
+def on_stack(typing: Any, count: Any) -> Any:
+    """Room for a constant number of floats. Vectors reached only at constant offsets stay in registers."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value // LANES))
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(count), generate
 
 
 @intrinsic
@@ -235,3 +250,14 @@ def put(typing: Any, array: Any, offset: Any, value: Any) -> Any:
         builder.store(values[2], _address(context, builder, signature, values, values[2].type))
 
     return types.void(array, types.int64, array.dtype), generate
+
+
+@intrinsic
+def claim(typing: Any, cursor: Any) -> Any:
+    """The number in an array of one int64, which goes up by one. No two threads get the same."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = context.make_array(cursor)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", address, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(cursor), generate
