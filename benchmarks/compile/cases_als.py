@@ -17,7 +17,7 @@ from tritonmf.layout.classes import row_spans
 def cases(hardware: Hardware) -> Iterator[tuple[str, Callable[[], object]]]:
     usual = ("biases", "weighted")
     groups: list[tuple[tuple[int, ...], tuple[str, ...], dict[str, Any]]] = [
-        ((16, 32, 64, 100, 128, 256, 1024), (*usual, "binary"), {}),
+        ((16, 32, 64, 100, 128, 200, 256, 1024), (*usual, "binary"), {}),
         ((512, 2048, 4096), usual, {}),
         ((64, 128), ("ratings",), {}),
         ((64,), usual, {"precision": "float32"}),

@@ -2,4 +2,4 @@
 
 # These time nothing, and are bound by the compiler, so several processes share the GPU for them.
 SHARED_STAGES = ("large", "sanitize", "tests", "quality", "check", "compile")
-STAGES = (*SHARED_STAGES, "netflix", "ablation", "implicit", "wide", "streaming")
+STAGES = (*SHARED_STAGES, "netflix", "ablation", "implicit", "streaming", "wide")

@@ -72,13 +72,13 @@ def cases() -> Iterator[Case]:
     for factors in FIRST_RANKS:
         yield Case("ablation", 200, measures.ablation, ("netflix", factors))
         yield Case("implicit", 120, measures.against_implicit, ("netflix", factors))
+    yield from (Case("streaming", 180, checks.streamed, (name,)) for name in ("als", "sgd"))
     for shape in SHAPES:
         if shape in ("ml-20m", "lastfm-360k"):
             yield Case("implicit", 120, measures.against_implicit, (shape, 64))
         for factors, name in product(RANKS, MODELS):
             if shape != "netflix" or (name, factors) not in first:
                 yield Case("wide", 150, measures.iteration, (name, shape, factors))
-    yield from (Case("streaming", 180, checks.streamed, (name,)) for name in ("als", "sgd"))
 
 
 class Runner:

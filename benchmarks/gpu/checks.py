@@ -185,7 +185,9 @@ def sanitize(bench: Bench, tool: str, part: str) -> dict[str, Any]:
 
 
 def test_suite(bench: Bench) -> dict[str, Any]:
-    folders = [f"tests/{name}" for name in ("kernels", "tiles", "models", "serving", "solvers", "scale")]
+    folders = [
+        f"tests/{name}" for name in ("kernels", "tiles", "models", "serving", "solvers", "scale", "tuning")
+    ]
     options = ["--collect-only"] if bench.tiny else ["-k", "cuda", "-n", str(thread_count() // 2)]
     return _command(bench, [sys.executable, "-m", "pytest", "-q", "--tb=line", *folders, *options])
 

@@ -38,16 +38,23 @@ def compiled(without_interpreter, only, *targets):
 def test_the_default_kernels_at_128_factors_are_good_on_sm_90(without_interpreter):
     records = compiled(without_interpreter, "^als/128/biases$", "sm_90")
     by_name = {record["kernel"]: record for record in records}
-    assert set(by_name) == {"solve_dual", "solve_gathered", "solve_fused", "write_partials", "solve_partials"}
+    assert set(by_name) == {
+        "solve_gathered",
+        "solve_fused",
+        "write_partials",
+        "solve_partials",
+        "raise_peaks",
+        "divide_columns",
+    }
     assert not any(record["spills"] or record["faults"] for record in records)
     for name in ("solve_fused", "write_partials"):
         assert (by_name[name]["matrix"], by_name[name]["load"]) == (["HGMMA"], 128)
-        assert 64 < by_name[name]["registers"] <= 128
+        assert 128 < by_name[name]["registers"] <= 255
 
 
 def test_the_weighted_kernels_compile_for_other_gpus(without_interpreter):
     records = compiled(without_interpreter, "^als/16/weighted$", "sm_100", "gfx942")
-    assert [record["target"] for record in records] == ["sm_100"] * 3 + ["gfx942"] * 3
+    assert [record["target"] for record in records] == ["sm_100"] * 9 + ["gfx942"] * 9
     assert all(record["registers"] > 16 and not record["faults"] for record in records)
 
 

@@ -23,6 +23,8 @@ SLABS = {"write_partials", "solve_partials"}
 def problem_of(
     backend, variant, factors, config=SMALL, lengths=None, method="auto", precision="auto", **data
 ):
+    if config is SMALL and method in ("auto", "cg"):  # Every kernel gets some rows.
+        config = SMALL | {"gathered_entries": 64 * (factors > 32), "dual_entries": 16 * (factors > 32)}
     kernels = als_kernels(backend.hardware, variant, factors, config, method=method, precision=precision)
     data.setdefault("tolerance", TOLERANCES[kernels.case.precision] / 20)
     return RowProblem.random(kernels, lengths or border_lengths(kernels), backend.device, **data)
@@ -75,7 +77,7 @@ def test_rows_either_side_of_each_limit(backend, launches, variant, factors, met
             "cg",
             "float16",
             [32, 33, 65, 129],
-            {"solve_dual", "solve_gathered", "solve_regathered", "write_partials"},
+            {"solve_gathered", "solve_regathered", "write_partials", "solve_stored"},
         ),
         (1024, "cg", "float16", [0, 1, 64, 65], {"solve_dual", "solve_regathered"}),
         (4096, "cg", "float16", [3], {"solve_dual"}),
@@ -84,10 +86,31 @@ def test_rows_either_side_of_each_limit(backend, launches, variant, factors, met
     ],
 )
 def test_other_ranks_in_place(backend, launches, variant, factors, method, precision, lengths, kernels):
-    config = SMALL | ({"tile_entries": 64} if factors > 128 else {})
+    config = SMALL | {"tile_entries": 64} if factors > 128 else SMALL
     problem = problem_of(backend, variant, factors, config, lengths, method, precision)
     assert_matches(problem, problem.solved(in_place=True))
     assert names(launches) == kernels
+
+
+@pytest.mark.parametrize("variant", ["biases", "binary", "weighted"])
+@pytest.mark.parametrize(("factors", "method"), [(40, "cg"), (130, "cg"), (70, "subspace")])
+def test_the_gram_loop_that_is_not_the_default(backend, variant, factors, method):
+    config = SMALL | {"carry": variant != "weighted", "slab_tile_entries": 16}
+    assert_matches(problem_of(backend, variant, factors, config, [65, 128, 129], method))
+
+
+@pytest.mark.parametrize("variant", ["biases", "weighted"])
+@pytest.mark.parametrize(("factors", "library"), [(40, False), (40, True), (130, False)])
+def test_relaxed_rows_go_past_their_solutions(backend, variant, factors, library):
+    config = SMALL | {"dual_entries": 16, "library_solve": library}
+    problem = problem_of(backend, variant, factors, config, [0, 16, 17, 65, 129], precision="float32")
+    plain, start = problem.expected(), problem.unknowns.start
+    problem = replace(problem, step=replace(problem.step, relaxation=1.5))
+    found = problem.solved(in_place=True)
+    for name in ("factors", "biases")[: 1 + problem.kernels.case.biases]:
+        wanted = getattr(start, name).lerp(getattr(plain, name), 1.5)
+        wanted[0] = 0
+        torch.testing.assert_close(getattr(found, name), wanted, rtol=0, atol=2e-5 * wanted.norm())
 
 
 def test_each_length_reaches_its_own_kernel(backend, launches):
@@ -104,7 +127,7 @@ def test_each_length_reaches_its_own_kernel(backend, launches):
 
 
 def test_the_default_limit_of_the_fused_kernel(backend, launches):
-    assert_matches(problem_of(backend, "biases", 64, "heuristic", [4096, 4097]))
+    assert_matches(problem_of(backend, "biases", 64, "heuristic", [8192, 8193]))
     assert [(call.name, *call.grid) for call in launches] == [
         ("write_partials", 2),
         ("solve_partials", 1),

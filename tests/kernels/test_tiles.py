@@ -84,7 +84,7 @@ def test_one_block_is_divided_among_tiles_slabs_and_rows(backend, launches):
     }
     kernels = als_kernels(backend.hardware, "biases", 5, config)
     assert RowProblem.random(kernels, [250, 250, 300, 9, 5, 300], backend.device).error() < 2e-3
-    expected = [("solve_shared", 1), ("write_partials", 8), ("solve_partials", 2), ("solve_fused", 2)]
+    expected = [("solve_shared", 1), ("write_partials", 8), ("solve_partials", 2), ("solve_gathered", 2)]
     assert [(call.name, *call.grid) for call in launches] == expected
 
 
@@ -110,7 +110,9 @@ def usual(factors, profile=NETFLIX, config="heuristic", **settings):
 
 
 def test_the_heuristic_takes_tiles_only_where_the_counts_are_plain():
-    assert [usual(factors).l2_columns for factors in (64, 128, 256)] == [0, 65536, 0]
+    larger = replace(NETFLIX, users=1_000_000)
+    assert [usual(factors, larger).l2_columns for factors in (64, 128, 256)] == [0, 65536, 0]
+    assert usual(128).l2_columns == 0
     assert {usual(factors).tile_kernel for factors in (32, 64, 128, 256, 512)} == {"none"}
     jokes = DataProfile(13_774, 100, 799_961, 93, 11_083)
     assert [usual(factors, jokes).tile_kernel for factors in (64, 256, 512)] == ["none", "dense", "none"]

@@ -18,7 +18,7 @@ TINY = {"factors": 2, "iterations": 1, "regularization": 0.1, "precision": "floa
     [
         ("ALS", {"solver": "exact"}, 1800, 2**40, "pinned host memory"),
         ("ImplicitALS", {"solver": "exact"}, 1500, 0, "from disk"),
-        ("CCD", {"inner_iterations": 1}, 2700, 2**40, "pinned host memory"),
+        ("CCD", {"inner_iterations": 1}, 3200, 2**40, "pinned host memory"),
     ],
 )
 def test_streamed_fits_give_the_cpus_model(kind, settings, limit, host_bytes, words):

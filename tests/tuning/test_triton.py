@@ -35,7 +35,7 @@ def test_each_kernel_is_timed_within_its_phase(triton_device):
         choice = choose_config(None, problem.case, backend.hardware)
         start = problem.like(choice.case).solver(choice.config).state()
         seconds = Timer({"all": problem}, {"all": start}, choice.config).measure_kernels()
-    assert {name.partition("/solve_")[0] for name in seconds} == {"items", "users"}
+    assert {name.partition("/")[0] for name in seconds} == {"items", "users"}
     assert min(seconds.values()) > 0
 
 

@@ -1,4 +1,4 @@
-"""The configuration of the Triton ALS kernels. Defaults rest on the compiler's figures, not on timings."""
+"""The configuration of the Triton ALS kernels. Defaults are timed on an H100, and compiled for others."""
 
 from __future__ import annotations
 
@@ -46,15 +46,14 @@ class Config(TileConfig):
     warps: int = 4
     stages: int = 5  # the gather waits for an index, so 3 and 4 prefetch one tile and 5 prefetch two
     register_cap: int = 0  # 0 is none
-    ahead: int = 0
-    registers: bool = False
+    carry: bool = False  # Gram loops fetch the next tile into registers, and have no use for stages
     gram_first: bool = False
 
     # Short rows. A limit of 0 turns a kernel off.
     dual_entries: int = 0
     dual_chunk: int = 64  # coordinates gathered at a time
     gathered_entries: int = 0
-    thread_elements: int = 64  # of a gathered row's tile, for each thread; the warps follow from it
+    thread_elements: int = 128  # of a gathered row's tile, for each thread; the warps follow from it
 
     # Grams in memory.
     slab_entries: int = 4096
@@ -90,16 +89,17 @@ class Config(TileConfig):
         tile, warps, stages, cap = _gram_launch(case, hardware, min(width, WIDEST_GRAM))
         # Small data needs short slabs to keep every processor busy; large data, few partial Grams.
         slab = 1 << (case.profile.entries // (16 * hardware.processors)).bit_length()
-        slab = min(max(slab, 1024), 8192 if width >= 128 else 4096)
+        slab = min(max(slab, 1024), 8192)
         config = cls(
             long_entries=slab,
             tile_entries=tile,
             warps=warps,
             stages=stages,
             register_cap=cap,
+            carry=case.weighted and case.precision == "float16" and _is_hopper(hardware),
             dual_entries=max(limit for limit in _dual_limits(case) if limit <= _usual_dual_limit(case)),
             dual_chunk=16 if case.precision == "float32" else min(width, 64),
-            gathered_entries=64 if case.method == "cg" and 64 <= width <= 256 else 0,
+            gathered_entries=0 if case.method != "cg" or width > 256 else 128 if width <= 32 else 64,
             slab_entries=slab,
             slab_tile_entries=tile,
             slab_warps=warps,
@@ -108,22 +108,24 @@ class Config(TileConfig):
         ).with_usual_tiles(case, hardware)
         if is_subspace(case):
             tile, warps, stages, _ = _gram_launch(case, hardware, SUBSPACE_WIDTH)
-            return replace(config, tile_entries=tile, warps=warps, stages=stages, register_cap=0)
-        if is_wide(case):
-            # Cholesky costs far more than CG here, so it takes only rows that would leave one program alone.
-            warps = max(4, width // 256)
-            return replace(
-                config,
-                long_entries=max(16384, 16 * width),
-                tile_entries=warps * 1024 // width if width < 4096 else 2,
-                warps=warps,
-                stages=1,
-                register_cap=0,
-                slab_entries=16384,
-                slab_register_cap=255 if cap and case.weighted else cap,  # two weighted tiles spill at 128
-                batch_mib=1024 if width > 1024 else 256,
-            )
-        return config
+            return replace(config, tile_entries=tile, warps=warps, stages=stages, register_cap=0, carry=False)
+        if not is_wide(case):
+            return config
+        config = replace(
+            config,
+            stages=1,
+            register_cap=0,
+            slab_tile_entries=min(tile, 32),  # a square off the diagonal takes two tiles
+            batch_mib=1024 if width > 1024 else 256,
+        )
+        if width == 256:  # A Gram gathers each vector twice, and CG three or four times.
+            return replace(config, long_entries=min(slab, 2048), tile_entries=8, warps=1)
+        # A Gram gathers more than CG here, so it takes only rows that would leave one program alone.
+        warps = max(4, width // 256)
+        tile = warps * 1024 // width if width < 4096 else 2
+        return replace(
+            config, long_entries=max(16384, 16 * width), tile_entries=tile, warps=warps, slab_entries=16384
+        )
 
     @classmethod
     def space(cls, case: Case, hardware: Hardware) -> Space:
@@ -148,11 +150,12 @@ class Config(TileConfig):
         if case.method == "cg" or not is_wide(case):
             space["long_entries"] = lengths
         if case.method == "cg" and width <= 512:
-            space |= {"gathered_entries": _SHORT_LIMITS, "thread_elements": (16, 32, 64)}
+            space |= {"gathered_entries": _SHORT_LIMITS, "thread_elements": (32, 64, 128)}
         if len(_dual_limits(case)) > 1:
             space |= {"dual_entries": _dual_limits(case), "dual_chunk": _powers(16, min(width, 256))}
         space |= usual.tile_space(case, hardware)
         return space | {
+            "carry": (False, True),
             "slab_entries": lengths,
             "slab_tile_entries": _GRAM_TILES,
             "slab_warps": around(usual.slab_warps, _WARPS),
@@ -228,10 +231,12 @@ def _dual_limits(case: Case) -> tuple[int, ...]:
 
 
 def _usual_dual_limit(case: Case) -> int:
-    """The dual competes with a few CG steps, or with a whole elimination."""
-    if case.method != "cg":
-        return 64
-    return {256: 32}.get(case.padded_factors, 64 if is_wide(case) else 16)
+    """The dual beats a whole elimination, and CG that gathers at each step, but not CG in registers."""
+    return 64 if case.method != "cg" or case.padded_factors > 256 else 0
+
+
+def _is_hopper(hardware: Hardware) -> bool:
+    return hardware.architecture in ("sm_90", "interpreter")
 
 
 def _is_amd(hardware: Hardware) -> bool:
@@ -245,15 +250,17 @@ def _cannot_pipeline(case: Case, hardware: Hardware) -> bool:
 
 def _gram_launch(case: Case, hardware: Hardware, width: int) -> tuple[int, int, int, int]:
     """(entries in a tile, warps, stages, register cap) for a Gram of some width, free of spills on sm_90."""
-    tile, warps, cap = {16: (32, 1, 0), 32: (16, 1, 0), 64: (64, 4, 0), 128: (64, 8, 128)}[width]
-    stages = 5
-    if case.weighted:  # its tile passes through registers
-        tile = min(tile, 32)
     if case.precision == "float32":
         # Left to itself, the assembler spills a few registers to stay at 128.
-        tile, stages, cap = 16, 3, 255 if width == 128 else 0
-    elif hardware.architecture not in ("sm_90", "interpreter"):
-        cap = 0  # it lets two programs share a processor, but only sm_90's products fit under it
+        tile, stages, (warps, cap) = 16, 3, {64: (4, 0), 128: (8, 255)}.get(width, (1, 0))
+    elif width <= 32:  # One warp needs no barriers, and many rows side by side hide their waits.
+        tile, warps, stages, cap = 64, 1, 1, 0
+    elif _is_hopper(hardware):
+        # At 128 only two programs fit a processor, so each must prefetch deeply.
+        stages = 1 if case.weighted else 2 if width == 64 else 5
+        tile, warps, cap = 64, 4, 96 if width == 64 and not case.weighted else 255 * (width == 128)
+    else:  # Their products hold the operands in registers too.
+        tile, warps, stages, cap = 32 if case.weighted else 64, width // 16, 5, 0
     if _is_amd(hardware):  # 64 KiB of shared memory, and no cap on registers
-        stages, cap = 2, 0
+        stages, cap = min(stages, 2), 0
     return tile, warps, 1 if _cannot_pipeline(case, hardware) else stages, cap

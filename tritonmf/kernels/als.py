@@ -72,17 +72,8 @@ class Kernels:
         self.stride = -(-case.factors // 8) * 8
         steps = (config.cg_steps or MOST_CG_STEPS) if case.method == "cg" else 0
         flags = case.implicit, case.weighted, case.biases
-        self.form = Form(
-            case.factors,
-            self.stride,
-            case.padded_factors,
-            *flags,
-            steps,
-            has_tensor_memory(hardware),
-            config.ahead,
-            config.registers,
-            config.gram_first,
-        )
+        manner = steps, has_tensor_memory(hardware), config.carry, config.carry != config.gram_first
+        self.form = Form(case.factors, self.stride, case.padded_factors, *flags, *manner)
         self.routes = _routes(case, config)
         self.by_cholesky = solves_by_library(case, config)
         size = case.factors + case.biases
@@ -153,13 +144,19 @@ class Kernels:
             num_stages=config.slab_stages,
             maxnreg=config.slab_register_cap,
         )
+        partials.mirror(self.form.rank, block)
 
     def solve_partials(self, groups: Tensor, partials: Partials, staged: Fixed, solved: Solved) -> None:
         """Sum and solve rows. `groups` gives each row's span of `partials`, and covers them in order."""
         if self.by_cholesky:
             solve_by_cholesky(groups[:, ROW], sum_groups(partials, groups), staged, solved, self.form)
         elif is_wide(self.case):
-            options = {"TILE": max(STORED_ELEMENTS // self.form.width, 1), "num_warps": 8, "num_stages": 1}
+            options = {
+                "TILE": max(STORED_ELEMENTS // self.form.width, 1),
+                "num_warps": 8,
+                "num_stages": 1,
+                "maxnreg": 255,
+            }
             launch(solve_stored, (len(groups),), groups, partials, staged, solved, self.form, **options)
         else:
             options = {"num_warps": self.config.slab_warps, "num_stages": 1}
@@ -211,7 +208,8 @@ def _routes(case: Case, config: Config) -> list[Route]:
             options = {"TILE": tile, "CHUNK": config.dual_chunk, "num_warps": tile // 16, "num_stages": 1}
             routes.append(Route(solve_dual, tile, options))
         elif tile <= config.gathered_entries:
-            warps = min(max(tile * case.padded_factors // (32 * config.thread_elements), 1), 8)
+            # CG's own vectors take as many registers as several more entries would.
+            warps = min(max(max(tile, 32) * case.padded_factors // (32 * config.thread_elements), 1), 8)
             routes.append(Route(solve_gathered, tile, {"TILE": tile, "num_warps": warps}))
     if config.long_entries > max(config.dual_entries, config.gathered_entries):
         if not is_wide(case):

@@ -62,10 +62,10 @@ class TritonBackend(Backend):
             torch.cuda.synchronize(self.device)
 
     def transform(self, table: Tensor, matrix: Tensor) -> None:
-        if table.shape[1] > tables.WIDEST_TRANSFORM or self.hardware.architecture.startswith("gfx"):
-            super().transform(table, matrix)  # AMD's compiler has no product of three tf32 parts.
-        else:
+        if tables.transforms(table.shape[1], self.hardware):
             tables.transform(table, matrix)
+        else:
+            super().transform(table, matrix)
 
     def repeatable(self, work: Callable[[], None]) -> Callable[[], None]:
         return work if self.interpreted else Replay(work)

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from tritonmf.configs.case import Hardware
 from tritonmf.kernels.launching import launch
 
 # A program takes so many numbers at a time, and for the peaks so many such tiles.
@@ -103,8 +104,13 @@ def halved(table: Tensor, peak: float) -> tuple[Tensor, Tensor]:
     return copy, units
 
 
+def transforms(stride: int, hardware: Hardware) -> bool:
+    """Whether `transform` takes a table. AMD's compiler has no product of three tf32 parts."""
+    return stride <= WIDEST_TRANSFORM and not hardware.architecture.startswith("gfx")
+
+
 def transform(table: Tensor, matrix: Tensor) -> None:
-    """table ← table·matrix, for up to WIDEST_TRANSFORM columns."""
+    """table ← table·matrix."""
     shape = _shape(table)
     launch(
         multiply_rows,

@@ -32,8 +32,7 @@ class Form(NamedTuple):
     biases: bool
     steps: int  # the most CG steps; 0 solves exactly
     tensor_memory: bool  # whether the GPU keeps products there, as Blackwell does
-    ahead: int
-    registers: bool
+    carry: bool  # see `configs.triton_als.Config`
     gram_first: bool
 
 
@@ -98,6 +97,12 @@ class Partials(NamedTuple):
         grams = torch.empty(count, size, size, dtype=torch.float16 if half else torch.float32, device=device)
         right = torch.empty(count, size, dtype=torch.float32, device=device)
         return cls(grams, right, right.new_empty(count) if half else None)
+
+    def mirror(self, rank: int, block: int) -> None:
+        """Fill each Gram's squares above the diagonal from those below it."""
+        for top in range(block, rank, block):
+            rows = slice(top, min(top + block, rank))
+            self.grams[:, :top, rows] = self.grams[:, rows, :top].mT
 
 
 def root_units(rows: CompressedRows) -> Tensor:

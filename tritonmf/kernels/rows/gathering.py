@@ -123,8 +123,7 @@ def join_targets(products: tl.tensor) -> tl.tuple:
 def empty_sums(fixed: Fixed, form: tl.constexpr, TILE: tl.constexpr, SIZE: tl.constexpr) -> tl.tuple:
     """A row's running sums, reduced after the loop: inside it, that would cost a barrier for each tile."""
     gram = tl.zeros([SIZE, SIZE], tl.float32)
-    # Weights bring the tile into registers, and so does float32, which is multiplied there.
-    if (form.weighted and form.registers) or fixed.table.dtype.element_ty == tl.float32:
+    if fixed.table.dtype.element_ty == tl.float32:  # It is multiplied in registers.
         right = tl.zeros([_APART, SIZE], tl.float32)
         return gram, right, right, tl.zeros([TILE], tl.float32)
     else:
@@ -164,14 +163,14 @@ def add_entries(
     """The running sums with a tile from `weigh` added. `other` is z, or its coordinates across the Gram."""
     if len(running) == 4:
         gram, right, sums, total = running
-        right += _fold(z.to(tl.float32) * targets[:, None])
+        right += _fold(z * targets[:, None])
         if form.biases:
             sums += _fold(z)
             total += targets
         return add_product(tl.trans(z), other, gram), right, sums, total
     else:
-        # The tile feeds matrix products and nothing else, so it never enters registers. That is also what
-        # keeps it safe on sm_90: see `compiling.CompiledKernel.overwrites_operand`.
+        # z feeds matrix products and nothing else, which keeps it safe on sm_90: see
+        # `compiling.CompiledKernel.overwrites_operand`.
         gram, products, total = running
         if form.biases:
             total += targets[None, :]
@@ -200,10 +199,16 @@ def finish_sums(
 
 
 @triton.jit
+def _read_columns(reading: tl.tuple, lanes: tl.tensor) -> tl.tensor:
+    entries, first, count = reading[0], reading[2], reading[3]
+    return tl.load(entries.columns + first + lanes, lanes < count, 0)
+
+
+@triton.jit
 def _read_tile(
     reading: tl.tuple,
     lanes: tl.tensor,
-    columns,
+    columns: tl.tensor,
     across: tl.tensor,
     predictions: tl.tensor,
     form: tl.constexpr,
@@ -211,18 +216,13 @@ def _read_tile(
     """(y, a, p, y across, z·x) of some of a span's entries."""
     entries, fixed, first, count, down = reading
     valid = lanes < count
-    own, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
-    if columns is None:
-        columns = own
+    _, weights, targets = load_terms(entries, fixed, first + lanes, valid, form)
     y = gather(fixed, columns, valid, down, form)
     other = y if across is None else gather(fixed, columns, valid, across, form)
-    return (
-        y,
-        weights,
-        targets,
-        other,
-        tl.zeros([], tl.float32) if predictions is None else tl.load(predictions + first + lanes, valid, 0.0),
+    predicted = (
+        tl.zeros([], tl.float32) if predictions is None else tl.load(predictions + first + lanes, valid, 0.0)
     )
+    return y, weights, targets, other, predicted
 
 
 @triton.jit
@@ -256,24 +256,22 @@ def sum_entries(
     unit, lanes = root_unit(entries, fixed, row, form), tl.arange(0, TILE)
     reading = entries, fixed, first, count, down
     running = empty_sums(fixed, form, TILE, down.shape[0])
-    if form.ahead:
-        coming = tl.load(entries.columns + first + TILE + lanes, lanes + TILE < count, 0)
-        z, targets, other = _weigh_tile(
-            _read_tile(reading, lanes, None, across, predictions, form), unit, fixed, form
-        )
+    if form.carry:
+        # The next tile and the columns after it are on their way during a tile's products. Triton also puts a
+        # z that comes from the last turn into shared memory once, and one that is computed in this turn twice.
+        columns = _read_columns(reading, TILE + lanes)
+        tile = _read_tile(reading, lanes, _read_columns(reading, lanes), across, predictions, form)
+        z, targets, other = _weigh_tile(tile, unit, fixed, form)
         for done in range(TILE, count + TILE, TILE):
-            tile = _read_tile(
-                reading, done + lanes, coming if form.ahead == 2 else None, across, predictions, form
-            )
-            if form.ahead == 2:
-                coming = tl.load(
-                    entries.columns + first + TILE + done + lanes, lanes + done + TILE < count, 0
-                )
+            tile = _read_tile(reading, done + lanes, columns, across, predictions, form)
+            columns = _read_columns(reading, done + TILE + lanes)
             running = add_entries(running, z, targets, z if across is None else other, form)
             z, targets, other = _weigh_tile(tile, unit, fixed, form)
     else:
         for done in range(0, count, TILE):
-            tile = _read_tile(reading, done + lanes, None, across, predictions, form)
+            tile = _read_tile(
+                reading, done + lanes, _read_columns(reading, done + lanes), across, predictions, form
+            )
             z, targets, other = _weigh_tile(tile, unit, fixed, form)
             running = add_entries(running, z, targets, other, form)
     return finish_sums(running, unit, fixed, down, form)

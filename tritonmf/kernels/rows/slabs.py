@@ -14,17 +14,12 @@ from tritonmf.kernels.rows.solving import conjugate_gradients, load_opening, pul
 
 @triton.jit
 def _store_square(
-    partials: Partials,
-    slot: tl.tensor,
-    gram: tl.tensor,
-    down: tl.tensor,
-    across: tl.tensor,
-    form: tl.constexpr,
+    partials: Partials, slot: tl.tensor, gram: tl.tensor, top: tl.tensor, left: tl.tensor, form: tl.constexpr
 ) -> None:
-    """`down` and `across` are each element's two coordinates."""
     SIZE: tl.constexpr = form.rank + form.biases
-    matrix = partials.grams + slot.to(tl.int64) * (SIZE * SIZE)
-    tl.store(matrix + down * SIZE + across, gram, (down < form.rank) & (across < form.rank))
+    corner = partials.grams + slot.to(tl.int64) * (SIZE * SIZE) + (top * SIZE + left)
+    down, across = tl.arange(0, gram.shape[0])[:, None], tl.arange(0, gram.shape[1])[None, :]
+    tl.store(corner + down * SIZE + across, gram, (down < form.rank - top) & (across < form.rank - left))
 
 
 @triton.jit
@@ -33,10 +28,10 @@ def store_partial(
     slot: tl.tensor,
     sums_of_row: tl.tuple,
     count: tl.tensor,
-    down: tl.tensor,
+    top: tl.tensor,
     form: tl.constexpr,
 ) -> None:
-    """Store the coordinates `down` of (gram, right, sums, total), given in true units."""
+    """Store (gram, right, sums, total), given in true units, for the coordinates from `top` on."""
     gram, right, sums, total = sums_of_row
     SIZE: tl.constexpr = form.rank + form.biases
     slot = slot.to(tl.int64)
@@ -46,14 +41,15 @@ def store_partial(
         scale = tl.maximum(tl.max(gram), corner if form.biases else 1e-30) / 32768
         tl.store(partials.scales + slot, scale)
         gram, sums, corner = gram * (1 / scale), sums / scale, corner / scale
-    _store_square(partials, slot, gram, down[:, None], down[None, :], form)
+    _store_square(partials, slot, gram, top, top, form)
+    down = top + tl.arange(0, gram.shape[0])
     inside = down < form.rank
     tl.store(partials.right + slot * SIZE + down, right, inside)
     if form.biases:
         matrix = partials.grams + slot * (SIZE * SIZE)
         tl.store(matrix + form.rank * SIZE + down, sums, inside)
         tl.store(matrix + down * SIZE + form.rank, sums, inside)
-        if tl.min(down, 0) == 0:
+        if top == 0:
             tl.store(matrix + (SIZE * SIZE - 1), corner)
             tl.store(partials.right + slot * SIZE + form.rank, total)
 
@@ -71,7 +67,7 @@ def write_partials(
 ) -> None:
     """One program for each BLOCK × BLOCK square of each span's Gram; those of a span run side by side.
 
-    A square below the diagonal is also written above it, where the programs have nothing to do.
+    The squares above the diagonal are left for `Partials.mirror`.
 
     `slots` says which partial Gram each span writes. With None, they are in the spans' order.
     """
@@ -82,18 +78,18 @@ def write_partials(
     if slots is not None:
         slot = tl.load(slots + slot)
     row, _, count, _ = span
-    first_down, first_across = program // BLOCKS % BLOCKS * BLOCK, program % BLOCKS * BLOCK
-    down, across = first_down + tl.arange(0, BLOCK), first_across + tl.arange(0, BLOCK)
-    units = gram_units(entries, fixed, row, down, form)
-    if BLOCKS == 1 or first_down == first_across:
+    top, left = program // BLOCKS % BLOCKS * BLOCK, program % BLOCKS * BLOCK
+    down, across = top + tl.arange(0, BLOCK), left + tl.arange(0, BLOCK)
+    if BLOCKS == 1 or top == left:
         gram, right, sums, total = sum_entries(entries, fixed, span, down, None, None, form, TILE)
+        units = gram_units(entries, fixed, row, down, form)
         gram = gram * units[:, None] * units[None, :]
-        store_partial(partials, slot, (gram, right, sums, total), count, down, form)
-    elif first_down > first_across:
+        store_partial(partials, slot, (gram, right, sums, total), count, top, form)
+    elif top > left:
         square = sum_entries(entries, fixed, span, down, across, None, form, TILE)[0]
-        square = square * units[:, None] * gram_units(entries, fixed, row, across, form)[None, :]
-        _store_square(partials, slot, square, down[:, None], across[None, :], form)
-        _store_square(partials, slot, square, across[None, :], down[:, None], form)
+        square *= gram_units(entries, fixed, row, down, form)[:, None]
+        square *= gram_units(entries, fixed, row, across, form)[None, :]
+        _store_square(partials, slot, square, top, left, form)
 
 
 @triton.jit

@@ -105,4 +105,4 @@ def write_shared(
         units = gram_units(entries, fixed, row, coordinates, form)
         gram = gram * units[:, None] * units[None, :]
         slot = tl.load(slots + program * HEIGHT + member)
-        store_partial(partials, slot, (gram, right, column, total), count, coordinates, form)
+        store_partial(partials, slot, (gram, right, column, total), count, 0, form)
