@@ -1,4 +1,4 @@
-"""The tables and the plot of docs/benchmarks.md, from benchmarks/results: `python -m benchmarks.report`."""
+"""The docs' tables of timings and their plot, from benchmarks/results: `python -m benchmarks.report`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import json
 import re
 from pathlib import Path
 
+from benchmarks.gpu.report import TABLES as GPU_TABLES
 from benchmarks.harness import OURS, RESULTS
+from benchmarks.markdown import duration, table_of
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGES = DOCS / "benchmarks.md", DOCS / "gpu.md"
 HEADER = ("task", "data", "tritonmf", "fastest peer", "ratio", "our peak", "quality: ours, the peer's")
 PLOTTED = {"implicit_als": "implicit ALS over irspack or implicit", "rating_als": "rating ALS over cmfrec"}
 
@@ -16,9 +19,8 @@ PLOTTED = {"implicit_als": "implicit ALS over irspack or implicit", "rating_als"
 def _time(result: dict) -> str:
     """The median, and half of the range as a share of it."""
     median = result["median"]
-    scale, unit = (1, "s") if median >= 1 else (1e3, "ms") if median >= 1e-3 else (1e6, "µs")
     spread = (result["most"] - result["least"]) / 2 / median
-    return f"{float(f'{median * scale:.3g}'):g} {unit}" + (f" ±{spread:.0%}" if spread else "")
+    return duration(median) + (f" ±{spread:.0%}" if spread else "")
 
 
 def cells(row: dict) -> list[str]:
@@ -47,12 +49,8 @@ def _rows(suite: str) -> list[dict]:
     return json.loads((RESULTS / f"{suite}.json").read_text())["rows"]
 
 
-def table(suite: str) -> str:
-    """Markdown, without the columns that are empty in every row."""
-    columns = zip(HEADER, *map(cells, _rows(suite)), strict=True)
-    lines = list(zip(*(column for column in columns if any(column[1:])), strict=True))
-    lines.insert(1, ("---",) * len(lines[0]))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def table(name: str) -> str:
+    return GPU_TABLES[name]() if name in GPU_TABLES else table_of(HEADER, map(cells, _rows(name)))
 
 
 def with_tables(page: str) -> str:
@@ -77,8 +75,8 @@ def plot(path: Path) -> None:
 
 
 def rewrite_docs() -> None:
-    page = DOCS / "benchmarks.md"
-    page.write_text(with_tables(page.read_text()))
+    for page in PAGES:
+        page.write_text(with_tables(page.read_text()))
     plot(DOCS / "benchmarks.png")
 
 

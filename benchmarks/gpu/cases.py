@@ -11,12 +11,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.gpu import SHARED_STAGES, checks, measures
+from benchmarks.gpu import RANKS, SHAPES, SHARED_STAGES, checks, measures
 from benchmarks.gpu.bench import MODELS, Bench, Skipped
 from benchmarks.row_problems import VARIANTS
 
-SHAPES = ("netflix", "ml-20m", "lastfm-360k", "yahoo-music")
-RANKS = (32, 64, 100, 128, 256)
 FIRST_RANKS = (64, 128)
 
 

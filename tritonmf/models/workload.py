@@ -11,6 +11,7 @@ import torch
 from tritonmf.configs.case import Case, DataProfile
 from tritonmf.configs.resolve import Choice
 from tritonmf.cpu.threads import run_chunks
+from tritonmf.data.columns import chunks
 from tritonmf.data.events import Events
 from tritonmf.data.ids import Ids
 from tritonmf.data.interactions import Interactions
@@ -46,7 +47,11 @@ class Workload:
         """Without a placement, all the entries go to the backend's device."""
         _require_entries(model, data)
         placement, values = placement or Placement(), data.values
-        if model.implicit and values is not None and values.min() == 1 == values.max():
+        if (
+            model.implicit
+            and values is not None
+            and all((values[part] == 1).all() for part in chunks(len(values)))
+        ):
             values = None
         grouped, backend = placement.lay_out(data, values, model.duplicates, backend)
         statistics = Statistics(grouped.matrix, grouped.whole, backend, placement)

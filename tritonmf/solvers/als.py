@@ -184,7 +184,8 @@ class AlsSolver(Solver):
         vectors[0, rank:] = 1
         vectors[0, :rank] = diagonal if task.case.implicit else 0
         vectors[1, :rank] = diagonal / weight
-        base, spread = torch.from_numpy(vectors).to(task.backend.device)
+        # A blocking copy would keep this half-step's launches waiting for the last one's end.
+        base, spread = torch.from_numpy(vectors).to(task.backend.device, non_blocking=True)
         return HalfStep(fixed.side, base, spread, task.confidence, pace.tolerance, pace.relaxation)
 
     def _gram(self, half: _Half, weights: Tensor | None) -> np.ndarray:
@@ -195,5 +196,5 @@ class AlsSolver(Solver):
     def _transform(self, half: _Half, matrix: np.ndarray) -> None:
         task, padded = self.task, np.zeros((self.kernels.stride,) * 2, dtype=np.float32)
         padded[: len(matrix), : len(matrix)] = matrix
-        change = torch.from_numpy(padded).to(task.backend.device)
+        change = torch.from_numpy(padded).to(task.backend.device, non_blocking=True)
         task.placement.transform(half.name, task.backend, half.side.factors, change)

@@ -257,8 +257,8 @@ def sum_entries(
     reading = entries, fixed, first, count, down
     running = empty_sums(fixed, form, TILE, down.shape[0])
     if form.carry:
-        # The next tile and the columns after it are on their way during a tile's products. Triton also puts a
-        # z that comes from the last turn into shared memory once, and one that is computed in this turn twice.
+        # The next tile and the columns after it are on their way during a tile's products. And Triton stores
+        # a weighted z in shared memory once if it comes from the last turn, but twice if from this one.
         columns = _read_columns(reading, TILE + lanes)
         tile = _read_tile(reading, lanes, _read_columns(reading, lanes), across, predictions, form)
         z, targets, other = _weigh_tile(tile, unit, fixed, form)
