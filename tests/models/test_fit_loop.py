@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tritonmf as tmf
+from tritonmf.files import read_arrays, write_arrays
+from tritonmf.models import defaults
 
 QUICK = {"factors": 8, "iterations": 6, "device": "cpu"}
 
@@ -100,11 +102,30 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(ratings, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         tmf.ALS(**QUICK).fit(ratings[0], checkpoint=path, callback=interrupt_at(1))
     stored = path.read_bytes()
-    with pytest.raises(ValueError, match="other data"):
+    with pytest.raises(ValueError, match="other data: remove it"):
         tmf.ALS(**QUICK).fit(ratings[1], checkpoint=path)
-    with pytest.raises(ValueError, match="other seed"):
+    with pytest.raises(ValueError, match="other seed: to resume it, pass seed=0"):
         tmf.ALS(**QUICK, seed=1).fit(ratings[0], checkpoint=path)
     assert path.read_bytes() == stored
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_checkpoint_under_other_automatic_values_is_only_a_start(
+    kind, ratings, tmp_path, monkeypatch, recorded
+):
+    path, seen = tmp_path / "fit.checkpoint", []
+    with monkeypatch.context() as other, pytest.raises(KeyboardInterrupt):
+        other.setattr(defaults, "ENTRY_SHARE", 0.5)
+        other.setattr(defaults, "RATING_PENALTY", defaults.RATING_PENALTY.times(0.2))
+        kind(**QUICK).fit(ratings[0], checkpoint=path, callback=interrupt_at(QUICK["iterations"]))
+    if not recorded:
+        header, arrays = read_arrays(path, "checkpoint")
+        del header["derived"]
+        write_arrays(path, "checkpoint", header, arrays)
+    with pytest.warns(UserWarning, match="starts from its factors"):
+        model = kind(**QUICK).fit(ratings[0], checkpoint=path, callback=seen.append)
+    assert [record.iteration for record in seen] == [1, 2, 3, 4, 5, 6]
+    assert model.loss(ratings[0]) < 1.005 * kind(**QUICK).fit(ratings[0]).loss(ratings[0])
 
 
 def test_a_checkpoint_never_replaces_another_file(ratings, tmp_path):

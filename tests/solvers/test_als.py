@@ -46,6 +46,30 @@ def test_the_users_that_a_fit_keeps_are_the_solutions_of_their_rows(kind, rating
     np.testing.assert_allclose(model.user_vectors(data=train)[1], model.user_vectors()[1], atol=1e-3)
 
 
+@pytest.mark.parametrize("last", [1, 3])
+def test_the_users_of_a_stopped_fit_are_the_solutions_of_their_rows(kind, ratings, last, monkeypatch):
+    monkeypatch.setattr(als, "CG_TOLERANCE", 1e-5)
+    train, test = ratings.split(0.2)
+    model = kind(iterations=20, regularization=0.01)
+    model.fit(train, validation=test, callback=lambda record: record.iteration == last)
+    np.testing.assert_allclose(model.user_vectors(data=train)[1], model.user_vectors()[1], atol=1e-3)
+    recorded, name = ("ndcg@10", "ndcg") if model.implicit else ("rmse", "rmse")
+    assert len(model.history) == last
+    assert model.history[-1][recorded] == pytest.approx(model.evaluate(test)[name])
+
+
+def test_a_fit_stopped_under_its_opening_penalties_solves_its_users_under_the_last_ones():
+    random = np.random.default_rng(0)
+    users, items = np.indices((60, 50)).reshape(2, -1)
+    exact = tmf.Interactions(
+        users, items, (random.normal(size=(60, 2)) @ random.normal(size=(2, 50))).ravel()
+    )
+    model = tmf.ALS(factors=4, solver="exact", device="cpu")
+    model.fit(exact, callback=lambda record: record.iteration == 2)
+    assert model._fitted.objective.opening_factor > 1
+    np.testing.assert_allclose(model.user_vectors(data=exact)[1], model.user_vectors()[1], atol=1e-3)
+
+
 def test_a_kept_basis_reaches_the_objective_of_one_changed_in_every_iteration(ratings, monkeypatch):
     kept = tmf.ALS(**HIGH_RANK).fit(ratings).loss(ratings)
     monkeypatch.setattr(als, "FACTORS_PER_BALANCE", HIGH_RANK["factors"])

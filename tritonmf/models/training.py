@@ -167,8 +167,16 @@ def _iterate(
     objective, iterations, peers = solver.task.objective, int(model.iterations), solver.task.placement.peers
     standing, checkpoint = Standing(), None
     if options.checkpoint is not None:
-        checkpoint = Checkpoint(options.checkpoint, model, workload, validation, options.patience)
+        checkpoint = Checkpoint(options.checkpoint, model, workload, objective, validation, options.patience)
         standing = checkpoint.resume(solver)
+
+    def measured(seconds: float) -> dict[str, float]:
+        figures = {"seconds": seconds}
+        if validation is not None:
+            fitted = workload.fitted(model, objective, solver.state())
+            figures[validation.metric] = peers.agree(partial(validation.measure, fitted))
+        return figures
+
     shown = options.progress if peers.rank == 0 else False
     with progress_bar(shown, type(model).__name__, iterations, len(standing.history)) as show:
         for iteration in range(len(standing.history), iterations):
@@ -177,22 +185,21 @@ def _iterate(
             watch = Stopwatch(solver.task.backend)
             # Under patience, any iteration may turn out to be the one that is kept.
             kept = iteration == iterations - 1 or options.patience is not None
-            (solver.conclude if kept else solver.iterate)(
-                iteration, objective.penalty_factor(iteration, iterations)
-            )
-            record = Record(iteration=iteration + 1, seconds=peers.agree(watch.seconds))
-            if validation is not None:
-                record[validation.metric] = peers.agree(
-                    partial(validation.measure, workload.fitted(model, objective, solver.state()))
-                )
+            advance = solver.conclude if kept else solver.iterate
+            advance(iteration, objective.penalty_factor(iteration, iterations))
+            record = Record(iteration=iteration + 1, **measured(peers.agree(watch.seconds)))
+            if validation is not None and options.patience is not None:
                 best = standing.history[standing.best_iteration - 1] if standing.history else None
-                if options.patience is not None and validation.improves(record, best):
+                if validation.improves(record, best):
                     standing.best_iteration, standing.best_state = iteration + 1, solver.state()
             standing.history.append(record)
             if checkpoint is not None:
                 checkpoint.write(solver, standing)
             show(record)
             if any(peers.gather(peers.together(partial(_stops, options, record)))):
+                watch = Stopwatch(solver.task.backend)
+                if not kept and solver.settle(iteration):
+                    record.update(measured(record.seconds + peers.agree(watch.seconds)))
                 break
     return standing
 

@@ -94,6 +94,11 @@ class AlsSolver(Solver):
         for phase in self._phases(iteration, penalty_factor, 1.0).values():
             phase()
 
+    def settle(self, iteration: int) -> bool:
+        """Solve the users once more, neither past their step nor under a fit's opening penalties."""
+        self._phases(iteration, 1.0, 1.0)["users"]()
+        return True
+
     def resolved(self) -> dict[str, Any]:
         return {"solver": self.task.case.method}
 

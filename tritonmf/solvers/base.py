@@ -65,6 +65,10 @@ class Solver(ABC):
         """An iteration whose state may become the model."""
         self.iterate(iteration, penalty_factor)
 
+    def settle(self, iteration: int) -> bool:
+        """Make a model of the state that `iterate` left, for a fit that is cut short. True if it changed."""
+        return False
+
     def resolved(self) -> dict[str, Any]:
         """For the plan: what this solver's own "auto" settings became."""
         return {}
