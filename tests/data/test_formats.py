@@ -99,6 +99,19 @@ def test_a_matrix_keeps_its_shape_and_has_no_columns_to_choose(name, saved):
         read(path, user="row")
 
 
+def test_the_arrays_of_an_npz_are_read_through_streams_of_their_own(saved, monkeypatch):
+    """In Python 3.12.3, threads that share an archive find it damaged in one read of twenty or so."""
+    member, archives = np.lib.npyio.NpzFile.__getitem__, {}
+
+    def noting(archive, name):
+        archives[name] = archive.zip.fp
+        return member(archive, name)
+
+    monkeypatch.setattr(np.lib.npyio.NpzFile, "__getitem__", noting)
+    assert read(saved(FORMATS["npz"][0])).shape == (4, 2)
+    assert len({id(archives[name]) for name in ("data", "indices", "indptr")}) == 3
+
+
 def test_a_parquet_folder(tmp_path, rows):
     FRAME.to_parquet(tmp_path, partition_cols=["item"])
     (tmp_path / "_SUCCESS").touch()

@@ -122,6 +122,13 @@ def test_one_odd_field_changes_nothing(separator, user, compare):
             assert compare("\n".join(lines))[1] > 0
 
 
+@pytest.mark.parametrize("user", ["{}", "u{}", '"{}"'])
+def test_files_joined_with_their_byte_order_marks_read_like_one(user, compare):
+    lines = [f"{user.format(row % 9)},{row},3\n" for row in range(60)]
+    marked = ["\ufeff" * (row % 7 == 0) + line for row, line in enumerate(lines)]
+    assert compare("".join(marked))[0] == compare("".join(lines))[0]
+
+
 def test_dates_and_decimal_commas_are_scanned_as_text(compare):
     (entries, _, _), taken = compare(
         "".join(f"{row};a b;3,5;1970-01-02 00:00:{row:02}\n" for row in range(60))

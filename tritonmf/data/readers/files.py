@@ -11,6 +11,7 @@ import os
 import re
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -118,11 +119,11 @@ class File:
             end = _last_record_end(text)
             text, rest = text[:end], text[end:]
             if text:
-                text = _line_feeds(text)
+                text = _unmarked(_line_feeds(text))
                 yield Block(text, line)
                 line += count_of(text, "\n")
         if rest.strip(b"\x1a"):
-            yield Block(_line_feeds(rest.rstrip(b"\x1a") + b"\n"), line)
+            yield Block(_unmarked(_line_feeds(rest.rstrip(b"\x1a") + b"\n")), line)
 
     def _pieces(self, encoding: str | None) -> Iterator[bytes]:
         encoding = encoding or json.detect_encoding(self.start())
@@ -159,6 +160,11 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
 def count_of(text: bytes, character: str) -> int:
     """Several times quicker than `bytes.count`, and it lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
+
+
+def _unmarked(text: bytes) -> bytes:
+    """Without the byte order marks that begin lines, as they do where files were joined end to end."""
+    return text.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n") if BOM_UTF8[:1] in text else text
 
 
 def _line_feeds(text: bytes) -> bytes:

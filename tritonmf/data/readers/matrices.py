@@ -94,7 +94,7 @@ def read_npz(file: File, options: Options) -> Entries:
     _refuse_table_options(options)
     with file.seekable() as stream:
         try:
-            matrix = _load_npz(stream)
+            matrix = _load_npz(file, stream)
         except (ValueError, KeyError, NotImplementedError):
             raise ValueError(
                 "this .npz holds no sparse matrix. Write it with scipy.sparse.save_npz."
@@ -105,14 +105,18 @@ def read_npz(file: File, options: Options) -> Entries:
     return _labelled(_entries(matrix), "SciPy matrix", options)
 
 
-def _load_npz(stream: Any) -> Any:
+def _load_npz(file: File, stream: Any) -> Any:
     """`scipy.sparse.load_npz`, with the arrays of the usual format decompressed side by side."""
     import scipy.sparse
 
+    def member(part: int) -> np.ndarray:
+        # Threads cannot share an archive: in Python 3.12.3, zipfile seeks from another thread's position.
+        with file.seekable() as own, np.load(own) as archive:
+            return archive[("data", "indices", "indptr")[part]]
+
     with np.load(stream) as archive:
         if archive["format"].item() in ("csr", b"csr"):
-            parts = run_chunks(lambda part: archive[("data", "indices", "indptr")[part]], 3)
-            return scipy.sparse.csr_array(tuple(parts), shape=archive["shape"])
+            return scipy.sparse.csr_array(tuple(run_chunks(member, 3)), shape=archive["shape"])
     stream.seek(0)
     return scipy.sparse.load_npz(stream)
 

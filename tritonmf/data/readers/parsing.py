@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -127,7 +126,7 @@ class Parser:
             # A name is no number, so a repeated header shows when the numbers are read.
             return
         name = names[self.layout.roles.user].encode()
-        if name and name in text and pc.any(pc.is_in(users, binary_array([name, BOM_UTF8 + name]))).as_py():
+        if name and name in text and pc.any(pc.is_in(users, binary_array([name]))).as_py():
             raise EntryError("the header may be repeated.", 0)
 
     def _entries(self, block: Block) -> Iterator[tuple[int, list[str]]]:
@@ -135,7 +134,7 @@ class Parser:
         header = list(self.layout.names[:width])
         for line, _, fields in self.layout.dialect.records(block):
             if len(fields) >= width and not any(fields[width:]):
-                if [fields[0].removeprefix("\ufeff"), *fields[1:width]] != header:
+                if fields[:width] != header:
                     yield line, fields
             elif not is_comment(fields):
                 shown = self.layout.dialect.separator.join(fields)
