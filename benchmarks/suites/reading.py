@@ -44,24 +44,30 @@ def _encode(frame: pd.DataFrame) -> tuple[Any, ...]:
     return users.factorize(sort=True), items.factorize(sort=True), values.to_numpy("f4")
 
 
-def _files(data: tmf.Interactions, folder: Path) -> Iterator[tuple[str, Path, str, Any]]:
-    """(format, path, the peer's name, its reader)"""
+def _by_pandas(path: Path, **options: Any) -> Any:
+    return _encode(pd.read_csv(path, **options))
+
+
+def _both_engines(**options: Any) -> dict[str, Any]:
+    """pandas' default parser is the quicker one on small files, and Arrow's on large ones."""
+    read = partial(_by_pandas, **options)
+    return {"pandas": read, "pandas, pyarrow engine": partial(read, engine="pyarrow")}
+
+
+def _files(data: tmf.Interactions, folder: Path) -> Iterator[tuple[str, Path, dict[str, Any]]]:
+    """(format, path, each peer's reader)"""
     numbers, texts = as_table(data, False), as_table(data, True)
-
-    def by_pandas(path: Path, **options: Any) -> Any:
-        return _encode(pd.read_csv(path, **options))
-
-    yield "CSV, integer ids", write_text(numbers, folder / "numbers.csv"), "pandas", by_pandas
-    yield "CSV, string ids", write_text(texts, folder / "texts.csv"), "pandas", by_pandas
-    yield "CSV, gzip", write_text(numbers, folder / "numbers.csv.gz"), "pandas", by_pandas
+    yield "CSV, integer ids", write_text(numbers, folder / "numbers.csv"), _both_engines()
+    yield "CSV, string ids", write_text(texts, folder / "texts.csv"), _both_engines()
+    yield "CSV, gzip", write_text(numbers, folder / "numbers.csv.gz"), _both_engines()
     triples = write_text(numbers, folder / "triples.txt", include_header=False, delimiter=" ")
-    yield "LIBMF triples", triples, "pandas", partial(by_pandas, sep=" ", header=None)
+    yield "LIBMF triples", triples, _both_engines(sep=" ", header=None)
     parquet.write_table(texts, path := folder / "texts.parquet")
-    yield "Parquet, string ids", path, "pandas", lambda path: _encode(pd.read_parquet(path))
+    yield "Parquet, string ids", path, {"pandas": lambda path: _encode(pd.read_parquet(path))}
     scipy.io.mmwrite(path := folder / "matrix.mtx", sets.as_matrix(data))
-    yield "Matrix Market", path, "scipy", scipy.io.mmread
+    yield "Matrix Market", path, {"scipy": scipy.io.mmread}
     scipy.sparse.save_npz(path := folder / "matrix.npz", sets.as_matrix(data))
-    yield ".npz", path, "scipy", scipy.sparse.load_npz
+    yield ".npz", path, {"scipy": scipy.sparse.load_npz}
 
 
 def _arrays(data: tmf.Interactions) -> Iterator[tuple[str, Any, str, Any]]:
@@ -87,8 +93,10 @@ def run(quick: bool) -> Iterator[dict]:
     for name in ["tiny"] if quick else ["ml-20m 1M", "ml-20m 10M"]:
         data = sets.load(name, implicit=False)[0]
         with tempfile.TemporaryDirectory() as folder:
-            for form, path, peer, reader in _files(data, Path(folder)):
-                entrants = {OURS: Entrant(partial(tmf.read, path)), peer: Entrant(partial(reader, path))}
+            for form, path, readers in _files(data, Path(folder)):
+                entrants = {
+                    who: Entrant(partial(read, path)) for who, read in ({OURS: tmf.read} | readers).items()
+                }
                 yield race(f"read {form}", name, entrants, rounds)
         frame = as_table(data, True).to_pandas()
         ours, theirs = partial(tmf.Interactions.from_frame, frame), partial(_encode, frame)
