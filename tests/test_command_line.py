@@ -197,3 +197,12 @@ def test_the_program_runs_exit_handlers_and_keeps_its_status(tmp_path):
             [sys.executable, "-c", program, str(status)], capture_output=True, env=buffered
         )
         assert (ended.returncode, ended.stdout) == (status, b"handled")
+
+
+def test_a_reader_that_has_what_it_wanted_is_no_failure(example_folder):
+    tmf.ImplicitALS.from_factors([[1.0]] * 3000, [[2.0]] * 10).save("m.tmf")
+    command = [sys.executable, "-m", "tritonmf", "recommend", "m.tmf"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"user,item,score\n"
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

@@ -25,7 +25,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             warnings.showwarning = lambda message, *rest: print(f"warning: {message}", file=sys.stderr)
             status = app(arguments, prog_name="tritonmf", standalone_mode=False)
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, `head` say, has what it wanted.
+    except (BrokenPipeError, SystemExit) as error:
+        # The reader, `head` say, has what it wanted. Within a command, Typer turns that into a failure.
+        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
     except MISTAKES as error:
