@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
+import os
 import platform
 import re
 import statistics
@@ -59,6 +60,7 @@ def race(task: str, data: str, entrants: dict[str, Entrant], rounds: int = 5, wa
 def _measure(run: Callable[[], Any]) -> tuple[Any, float, int]:
     """The result, the seconds, and how far resident memory rose (Linux)."""
     gc.collect()
+    os.sync()  # Or whoever syncs a file would pay for what the last entrant left unwritten.
     time.sleep(SETTLE_SECONDS)
     Path("/proc/self/clear_refs").write_text("5")
     before = _peak_resident()

@@ -25,6 +25,7 @@ import torch.distributed as dist
 
 import tritonmf as tmf
 from benchmarks.harness import store
+from tritonmf.cpu.threads import load_scipy_blas
 
 COLUMNS = ("users", "items", "values")
 ENTRY_BYTES = 12
@@ -100,7 +101,8 @@ def measure(case, folder, device, rank):
         settings = {"iterations": 1, "device": device, "memory_limit": limit} | case.settings
         return getattr(tmf, case.model)(**settings).fit(data, group=group).plan
 
-    # Loading the kernels takes memory, which is no part of a fit.
+    # Loading the kernels and libraries takes memory, which is no part of a fit.
+    load_scipy_blas()
     fit(tmf.Interactions(*(None if part is None else part[:1000] for part in columns)), limit and 1 << 19)
     before = status("RssAnon")
     data = tmf.Interactions(*columns)

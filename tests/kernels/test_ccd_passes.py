@@ -77,6 +77,18 @@ def test_a_row_of_many_slabs_adds_them_all(device):
     assert_close(*Bench(device, lengths=[4500, 2], bins=bins).sums(Visit.AGAIN), tolerance=1e-4)
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_few_programs_take_all_the_rows_in_turn(triton_device, launches, packed):
+    bench = Bench(
+        triton_device,
+        lengths=[130, 290] * 70 + LENGTHS,
+        bins=BINS | {"processor_programs": 1, "packed": packed},
+    )
+    assert_close(*bench.sums(Visit.SECOND))
+    assert_close(*bench.residuals())
+    assert launches[0].grid == (bench.backend.hardware.processors,)
+
+
 def test_an_inactive_pass_touches_nothing(device):
     bench = Bench(device)
     assert all(sums.isnan().all() for sums in bench.sums(Visit.SECOND, active=False))

@@ -47,7 +47,6 @@ class Config(TileConfig):
     stages: int = 5  # the gather waits for an index, so 3 and 4 prefetch one tile and 5 prefetch two
     register_cap: int = 0  # 0 is none
     carry: bool = False  # Gram loops fetch the next tile into registers, and have no use for stages
-    gram_first: bool = False
 
     # Short rows. A limit of 0 turns a kernel off.
     dual_entries: int = 0

@@ -1,4 +1,4 @@
-"""The configuration of the Triton CCD++ kernels. Defaults rest on the compiler's figures, not on timings."""
+"""The configuration of the Triton CCD++ kernels."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tritonmf.configs.cpu_ccd import settle_ccd
 
 _WARPS = (1, 2, 4, 8)
 _THREAD_ENTRIES = (1, 2, 4, 8)
+_REGISTER_CAPS = (0, 64, 80, 96)
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Config(KernelConfig):
     slab_entries: int = 2048  # one row, or one slab, to a program
     warps: int = 1
     thread_entries: int = 4
-    register_cap: int = 0
-    packed: bool = True
+    register_cap: int = 0  # 0 is none
+    packed: bool = True  # gather a column's three values as one record of 16 bytes, not from two tables
+    # Programs take rows in turn. With one for each, starting them was a fifth of a sweep on an H100.
     processor_programs: int = 128
 
     @classmethod
@@ -47,6 +49,9 @@ class Config(KernelConfig):
             "slab_entries": [1 << power for power in range(9, 15)],
             "warps": _WARPS,
             "thread_entries": _THREAD_ENTRIES,
+            "register_cap": _REGISTER_CAPS,
+            "packed": (False, True),
+            "processor_programs": (32, 64, 128, 256, 512),
         }
 
     def check(self, case: Case, hardware: Hardware) -> None:
@@ -56,3 +61,5 @@ class Config(KernelConfig):
         self.require("short_entries", range(self.medium_entries + 1))
         self.require("warps", _WARPS)
         self.require("thread_entries", _THREAD_ENTRIES)
+        self.require("register_cap", _REGISTER_CAPS)
+        self.require("processor_programs", range(1, (1 << 16) + 1))

@@ -72,7 +72,7 @@ class Kernels:
         self.stride = -(-case.factors // 8) * 8
         steps = (config.cg_steps or MOST_CG_STEPS) if case.method == "cg" else 0
         flags = case.implicit, case.weighted, case.biases
-        manner = steps, has_tensor_memory(hardware), config.carry, config.carry != config.gram_first
+        manner = steps, has_tensor_memory(hardware), config.carry
         self.form = Form(case.factors, self.stride, case.padded_factors, *flags, *manner)
         self.routes = _routes(case, config)
         self.by_cholesky = solves_by_library(case, config)

@@ -33,7 +33,6 @@ class Form(NamedTuple):
     steps: int  # the most CG steps; 0 solves exactly
     tensor_memory: bool  # whether the GPU keeps products there, as Blackwell does
     carry: bool  # see `configs.triton_als.Config`
-    gram_first: bool
 
 
 class Entries(NamedTuple):

@@ -175,7 +175,7 @@ def add_entries(
         if form.biases:
             total += targets[None, :]
         parts = split_targets(targets, z.dtype)
-        if form.gram_first:
+        if form.carry:  # The fence between two products may wait for the next tile, so the long one leads.
             gram = add_product(tl.trans(z), other, gram)
             products = add_product(tl.trans(z), parts, products)
         else:
