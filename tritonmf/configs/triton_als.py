@@ -121,7 +121,7 @@ class Config(TileConfig):
             return replace(config, long_entries=min(slab, 2048), tile_entries=8, warps=1)
         # A Gram gathers more than CG here, so it takes only rows that would leave one program alone.
         warps = max(4, width // 256)
-        tile = warps * 1024 // width if width < 4096 else 2
+        tile = warps * 1024 // width if width < 4096 else 1
         return replace(
             config, long_entries=max(16384, 16 * width), tile_entries=tile, warps=warps, slab_entries=16384
         )

@@ -206,7 +206,7 @@ def _routes(case: Case, config: Config) -> list[Route]:
     for tile in (16, 32, 64, 128):
         if tile <= config.dual_entries:
             options = {"TILE": tile, "CHUNK": config.dual_chunk, "num_warps": tile // 16, "num_stages": 1}
-            routes.append(Route(solve_dual, tile, options))
+            routes.append(Route(solve_dual, tile, options | {"maxnreg": 255}))
         elif tile <= config.gathered_entries:
             # CG's own vectors take as many registers as several more entries would.
             warps = min(max(max(tile, 32) * case.padded_factors // (32 * config.thread_elements), 1), 8)

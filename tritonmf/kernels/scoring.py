@@ -126,5 +126,6 @@ class TritonCatalog:
             PRECISION="ieee" if hardware.architecture.startswith("gfx") else "tf32",
             num_warps=4,
             num_stages=2,
+            maxnreg=168 if k <= FEW_SLOTS else 255,  # Left to itself, the assembler spills a few.
         )
         return keys.topk(k).values

@@ -77,11 +77,11 @@ class TileKernels:
         """The tile kernel's compile-time options, with the warps at which it does not spill on sm_90."""
         config, width, halves = self.config, self.form.width, self.case.precision == "float16"
         if config.tile_kernel == "dense":
-            height, step = config.dense_height, 32 if halves and config.dense_height == 16 else 16
+            height = config.dense_height
+            step = 32 if halves and height == 16 and width < 256 else 16
             warps = max(8 * height * max(width, 64) // DENSE_ELEMENTS[self.case.precision], 4)
         else:
-            # Each thread gathers 16 bytes of a step's vectors, or 8 where weights take the registers.
-            each = 16 if halves and not (self.case.weighted and width == 64) else 8
+            each = 16 if halves else 8  # Each thread gathers 16 bytes of a step's vectors, or more.
             height, step, warps = config.shared_height, 16, min(width // each, 8)
         # On Blackwell, Triton 3.6 crashes if it pipelines a loop that masks or scales its tile.
         crashes = self.form.tensor_memory and config.tile_kernel == "shared"
