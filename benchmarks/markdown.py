@@ -14,5 +14,7 @@ def table_of(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A table without the columns that are empty in every row."""
     columns = zip(header, *rows, strict=True)
     lines = list(zip(*(column for column in columns if any(column[1:])), strict=True))
+    if not lines:
+        return "Not run."
     lines.insert(1, ("---",) * len(lines[0]))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,4 +1,4 @@
-"""The docs' tables of timings and their plot, from benchmarks/results: `python -m benchmarks.report`."""
+"""The tables and the plot of docs/benchmarks.md, from benchmarks/results: `python -m benchmarks.report`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ import json
 import re
 from pathlib import Path
 
-from benchmarks.gpu.report import TABLES as GPU_TABLES
 from benchmarks.harness import OURS, RESULTS
 from benchmarks.markdown import duration, table_of
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = DOCS / "benchmarks.md", DOCS / "gpu.md"
 HEADER = ("task", "data", "tritonmf", "fastest peer", "ratio", "our peak", "quality: ours, the peer's")
 PLOTTED = {"implicit_als": "implicit ALS over irspack or implicit", "rating_als": "rating ALS over cmfrec"}
 
@@ -49,8 +47,8 @@ def _rows(suite: str) -> list[dict]:
     return json.loads((RESULTS / f"{suite}.json").read_text())["rows"]
 
 
-def table(name: str) -> str:
-    return GPU_TABLES[name]() if name in GPU_TABLES else table_of(HEADER, map(cells, _rows(name)))
+def table(suite: str) -> str:
+    return table_of(HEADER, map(cells, _rows(suite)))
 
 
 def with_tables(page: str) -> str:
@@ -75,8 +73,8 @@ def plot(path: Path) -> None:
 
 
 def rewrite_docs() -> None:
-    for page in PAGES:
-        page.write_text(with_tables(page.read_text()))
+    page = DOCS / "benchmarks.md"
+    page.write_text(with_tables(page.read_text()))
     plot(DOCS / "benchmarks.png")
 
 

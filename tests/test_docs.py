@@ -30,8 +30,7 @@ def test_links_lead_to_files(name):
     assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("path", report.PAGES, ids=lambda path: path.name)
-def test_the_benchmark_tables_are_the_stored_results(path):
-    page = path.read_text()
+def test_the_benchmark_tables_are_the_stored_results():
+    page = PAGES["benchmarks.md"].read_text()
     assert "<!-- table: " in page
     assert report.with_tables(page) == page

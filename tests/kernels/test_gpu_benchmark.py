@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 
+from benchmarks.gpu import report
 from benchmarks.gpu.__main__ import main, run
 from tritonmf.autotune.worker import Worker
 
@@ -46,6 +47,8 @@ def test_a_rehearsal_checks_and_measures(tmp_path):
     forms = cases["ablation/ablation/netflix/64"]["forms"]
     for form in ("gates", "cumf", "bals", "bals without reordering"):
         assert abs(forms[form]["objective"] / forms["ours"]["objective"] - 1) < 0.005
+    tables = report.tables(tmp_path / "gpu-interpreter.json")
+    assert "| ALS | 64 | float16 |" in tables and "| gates |" in tables and "not run" in tables
 
 
 def test_a_run_goes_on_past_failures_and_the_next_takes_what_is_left(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The configuration of the Triton ALS kernels. Defaults are timed on an H100, and compiled for others."""
+"""The configuration of the Triton ALS kernels. Defaults rest on an H100's timings and on the compiler."""
 
 from __future__ import annotations
 

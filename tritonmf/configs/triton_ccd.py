@@ -25,7 +25,7 @@ class Config(KernelConfig):
     thread_entries: int = 4
     register_cap: int = 0  # 0 is none
     packed: bool = True  # gather a column's three values as one record of 16 bytes, not from two tables
-    # Programs take rows in turn. With one for each, starting them was a fifth of a sweep on an H100.
+    # Programs take rows in turn. With one for each row, even a round that is skipped has to start them all.
     processor_programs: int = 128
 
     @classmethod

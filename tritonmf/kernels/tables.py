@@ -1,6 +1,6 @@
-"""Passes over a whole table of factors [rows, STRIDE], each at the speed of memory.
+"""Passes over a whole table of factors [rows, STRIDE], each reading it once.
 
-torch's own take two to three times as long, which is a tenth of an ALS iteration.
+On an H100 torch's own took about three times what their bytes need, a twentieth of an ALS iteration.
 """
 
 import torch
