@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 # The seconds that a case should have, by backend, and the fewest in which one is worth starting.
 USUAL_SECONDS = {"cpu": 20.0, "triton": 60.0}
-FEWEST_SECONDS = 5.0
+FEWEST_SECONDS = {"cpu": 5.0, "triton": 25.0}  # On an H200, ten seconds ended after one to three trials.
 MOST_SECONDS = 1_000_000
 
 # After Ctrl-C the final takes about this long, so that the best so far is kept only if it is really better.
@@ -124,12 +124,13 @@ class _Session:
     earlier: Run | None
 
     def tune_all(self, cases: list[Subject], deadline: float) -> None:
+        fewest = FEWEST_SECONDS[self.hardware.backend]
         for position, subject in enumerate(cases):
             left = deadline - time.monotonic()
-            if self.log.interrupted or (position and left < FEWEST_SECONDS):
+            if self.log.interrupted or (position and left < fewest):
                 return
             # A short budget still covers two cases, such as both kernels of implicit feedback.
-            fitting = max(left // USUAL_SECONDS[self.hardware.backend], min(left // FEWEST_SECONDS, 2), 1)
+            fitting = max(left // USUAL_SECONDS[self.hardware.backend], min(left // fewest, 2), 1)
             try:
                 self._tune(subject, min(fitting, len(cases) - position), deadline)
             except KeyboardInterrupt:

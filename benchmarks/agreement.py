@@ -1,6 +1,6 @@
 """How far the objective moves under each reordering, use of tiles and published form, at default settings.
 
-    python -m benchmarks.agreement --device cpu                   reorderings and emulated GPU forms
+    python -m benchmarks.agreement --device cpu                   reorderings
     python -m benchmarks.agreement --device cuda                  the tiles and published forms
     TRITON_INTERPRET=1 python -m benchmarks.agreement --device interpreter --corner 32
 
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import tritonmf as tmf
-from benchmarks import harness, rounding, sets
+from benchmarks import harness, sets
 from tritonmf.configs.base import PRESETS
 from tritonmf.kernels.launching import recorded
 from tritonmf.layout.reorder import STRATEGIES
@@ -59,11 +59,6 @@ def compare(kind: type, data: tmf.Interactions, device: str) -> dict[str, Any]:
         kernels = Counter(call.name for call in launches)
         results[name] = {"gap": model.loss(data) / baselines[model.plan.solver] - 1, "kernels": kernels}
         print(f"  {name:<8}{results[name]['gap']:>+10.4%}  {' '.join(kernels)}", flush=True)
-    for name in rounding.FORMS if device == "cpu" else ():
-        model = rounding.fit(kind, data, name)
-        gap = model.loss(data) / baselines[model.plan.solver] - 1
-        results[f"emulated {name}"] = {"gap": gap}
-        print(f"  emulated {name:<8}{gap:>+10.4%}", flush=True)
     return results
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks import report
+from benchmarks.gpu import report as gpu_report
+from benchmarks.harness import RESULTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -34,3 +36,4 @@ def test_the_benchmark_tables_are_the_stored_results():
     page = PAGES["benchmarks.md"].read_text()
     assert "<!-- table: " in page
     assert report.with_tables(page) == page
+    assert gpu_report.tables(RESULTS / "gpu-nvidia-h200.json") in PAGES["gpu.md"].read_text()

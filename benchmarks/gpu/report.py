@@ -94,6 +94,7 @@ def _grid(names: tuple[str, ...], cell: Callable[[dict[str, Any]], str], results
         )
         for name in names
         for shape in SHAPES
+        if any(key[:2] == (name, shape) for key in cases)
     )
     return table_of(("model", "shape", *(f"{rank} factors" for rank in RANKS)), rows)
 
@@ -116,7 +117,7 @@ def _quality(results: Results) -> str:
 
 TABLES: Mapping[str, Callable[[Results], str]] = {
     "The Netflix shape": _netflix,
-    "Ours and `implicit`'s": _implicit,
+    "Against `implicit`: our time, then theirs": _implicit,
     "An iteration of each published form, and its time over ours": _ablation,
     "An iteration, and its time over the floor": partial(
         _grid, tuple(TITLES), lambda case: _against_floor(case["iteration_seconds"], case["floor_seconds"])
