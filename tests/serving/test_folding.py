@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 
 import tritonmf as tmf
+from tritonmf.data.passes import rows_between
 from tritonmf.objective import Penalty
 from tritonmf.serving import history
 
@@ -226,4 +227,4 @@ def test_joined_events_are_those_of_one_grouping(new, items):
     in_order = history.grouped(rows[order], columns[order], users, values[order])
     for events in (both, in_order, history.replaced(first, touched, history.select(both, touched))):
         np.testing.assert_array_equal((events.items, events.values), (columns[order], values[order]))
-        np.testing.assert_array_equal(history.rows_between(events.offsets, 70, 4000), rows[order][70:4000])
+        np.testing.assert_array_equal(rows_between(events.offsets, 70, 4000), rows[order][70:4000])

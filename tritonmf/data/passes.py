@@ -69,15 +69,19 @@ def converted(array: np.ndarray, dtype: Any) -> np.ndarray:
     return concatenated(pieces_of(array), dtype)
 
 
+def rows_between(offsets: np.ndarray, begin: int, end: int) -> np.ndarray:
+    """The int32 row of each entry from `begin` to `end`, from the offsets at which the rows begin."""
+    # In another type than the offsets', the search would convert them all.
+    ends = np.array([begin, end], offsets.dtype)
+    first, last = offsets.searchsorted(ends[0], "right") - 1, offsets.searchsorted(ends[1])
+    return np.arange(first, last, dtype=np.int32).repeat(np.diff(offsets[first : last + 1].clip(*ends)))
+
+
 def rows_of(offsets: np.ndarray) -> np.ndarray:
-    """The int32 row of each entry, from the offsets at which the rows begin."""
+    """`rows_between` for all the entries."""
     spans = _spans(int(offsets[-1]))
 
     def repeat(place: int, part: np.ndarray) -> None:
-        # In another type than the offsets', the search would convert them all.
-        ends = np.array([spans[place].start, spans[place].stop], offsets.dtype)
-        first, last = offsets.searchsorted(ends[0], "right") - 1, offsets.searchsorted(ends[1])
-        lengths = np.diff(offsets[first : last + 1].clip(*ends))
-        part[:] = np.arange(first, last, dtype=np.int32).repeat(lengths)
+        part[:] = rows_between(offsets, spans[place].start, spans[place].stop)
 
     return assembled(spans, np.int32, repeat)

@@ -17,13 +17,7 @@ DIAGONAL_RAISES = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
 def solve_grams(
-    grams: Tensor,
-    right: Tensor,
-    counts: Tensor,
-    step: HalfStep,
-    unknowns: Unknowns,
-    case: Case,
-    most_steps: int = MOST_CG_STEPS,
+    grams: Tensor, right: Tensor, counts: Tensor, step: HalfStep, unknowns: Unknowns, case: Case
 ) -> None:
     """Solve rows of `counts` entries each. The Grams are overwritten."""
     rank, start, out = case.factors, unknowns.start, unknowns.out
@@ -38,7 +32,7 @@ def solve_grams(
 
     if case.method == "cg":
         scaling = diagonal if case.implicit else diagonal + counts[:, None] * spread
-        _conjugate_gradients(grams, right, x, scaling, step, most_steps)
+        _conjugate_gradients(grams, right, x, scaling, step)
     elif case.method == "subspace":
         for first in range(0, rank, SUBSPACE_WIDTH):
             block = slice(first, first + SUBSPACE_WIDTH if first + SUBSPACE_WIDTH < rank else None)
@@ -55,15 +49,13 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return torch.bmm(matrices, vectors[:, :, None])[:, :, 0]
 
 
-def _conjugate_gradients(
-    systems: Tensor, right: Tensor, x: Tensor, scaling: Tensor, step: HalfStep, most_steps: int
-) -> None:
+def _conjugate_gradients(systems: Tensor, right: Tensor, x: Tensor, scaling: Tensor, step: HalfStep) -> None:
     """Improve x in place. Each row stops by the rule of `HalfStep.tolerance`, and then takes steps of 0."""
     residual = right - _times(systems, x)
     direction = residual / scaling
     error = (residual * direction).sum(1)
     going = error > 0
-    for _ in range(most_steps):
+    for _ in range(MOST_CG_STEPS):
         final = error <= step.tolerance**2 * (x * x * scaling).sum(1)
         product = _times(systems, direction)
         curvature = (direction * product).sum(1)

@@ -16,6 +16,7 @@ import torch
 from tritonmf.cpu.grouping import compress
 from tritonmf.data.events import Events
 from tritonmf.data.interactions import Interactions
+from tritonmf.data.passes import rows_between
 from tritonmf.layout.grouping import Grouped, cut_rows, merge_repeats
 from tritonmf.layout.rows import CompressedRows, Matrix
 from tritonmf.layout.store import Store
@@ -81,7 +82,14 @@ class Sorter:
         offsets = count_rows(pieces, wanted.stop - wanted.start)
         outputs = [self.shard_store.array(int(offsets[-1]), array.dtype) for array in (columns, *values)]
         turned = (
-            _within(wanted, [columns[span], _row_numbers(starts, span), *(array[span] for array in values)])
+            _within(
+                wanted,
+                [
+                    columns[span],
+                    rows_between(starts, span.start, span.stop),
+                    *(array[span] for array in values),
+                ],
+            )
             for span in self._spans(len(columns))
         )
         self._regroup(turned, offsets, outputs)
@@ -131,12 +139,6 @@ def _within(wanted: slice, piece: Piece) -> Piece:
     inside = (piece[0] >= wanted.start) & (piece[0] < wanted.stop)
     rows, *others = piece if inside.all() else [array[inside] for array in piece]
     return [rows - wanted.start if wanted.start else rows, *others]
-
-
-def _row_numbers(offsets: np.ndarray, span: slice) -> np.ndarray:
-    first, last = np.searchsorted(offsets, [span.start, span.stop - 1], side="right")
-    lengths = np.diff(offsets[first - 1 : last + 1].clip(span.start, span.stop))
-    return np.repeat(np.arange(first - 1, last, dtype=np.int32), lengths)
 
 
 def _stable_order(keys: np.ndarray, key_count: int) -> tuple[np.ndarray, np.ndarray]:

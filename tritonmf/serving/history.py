@@ -80,12 +80,6 @@ def row_of_entries(offsets: np.ndarray) -> np.ndarray:
     return np.arange(len(offsets) - 1, dtype=np.int32).repeat(np.diff(offsets))
 
 
-def rows_between(offsets: np.ndarray, begin: int, end: int) -> np.ndarray:
-    """The row of each entry from `begin` to `end`."""
-    first, last = offsets.searchsorted([begin, end - 1], side="right") - 1
-    return row_of_entries(offsets[first : last + 2].clip(begin, end)) + first
-
-
 def merged(events: Events, duplicates: str, users: Ids, items: Ids, rows: np.ndarray | None = None) -> Events:
     """`events.merged`, with an error that names the ids. The events are those of some `rows`, or of all."""
     try:

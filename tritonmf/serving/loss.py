@@ -9,6 +9,7 @@ import numpy as np
 
 from tritonmf.cpu.threads import one_thread_each, run_chunks
 from tritonmf.data.events import Events
+from tritonmf.data.passes import rows_between
 from tritonmf.layout.catalog import norms_of
 from tritonmf.serving import history
 from tritonmf.serving.folding import gram
@@ -25,7 +26,7 @@ def loss(scorer: Scorer, data: Any) -> float:
     values = history.values_of(events)
 
     def of_entries(part: slice) -> float:
-        users = history.rows_between(events.offsets, part.start, part.stop)
+        users = rows_between(events.offsets, part.start, part.stop)
         scores = scorer.known_scores(users, events.items[part]).astype(np.float64)
         if confidence is None:
             scores -= values[part]
